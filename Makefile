@@ -1,0 +1,38 @@
+PYTHON ?= python3
+DATA ?= ../shared/data
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint test-oldest test-install model
+
+demo: .venv/agents
+	$(BIN)/python examples/demo.py
+
+test: .venv/dev
+	GUARDRAIL_DATA=$(abspath $(DATA)) $(BIN)/python -m pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The LangChain layer on the oldest versions that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --disable-pip-version-check --constraint .ci/oldest.txt -e '.[dev]'
+	.venv-oldest/bin/python -m pytest tests/langchain
+
+test-install:
+	PYTHON=$(PYTHON) .ci/check-install
+
+model: .venv/encoder
+	$(BIN)/python -m guardrail.training $(DATA)/train trained
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Each of these files says that the extra of its name is installed.
+.venv/agents .venv/dev .venv/encoder: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[$(@F)]'
+	touch $@

@@ -1,0 +1,53 @@
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from guardrail import Guard, ReviewQueue
+
+os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("GUARDRAIL_DATA", ROOT.parent / "shared" / "data"))
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """No test reads the developer's settings or leaves a queue in the checkout."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GUARDRAIL_QUEUE", raising=False)
+    monkeypatch.delenv("GUARDRAIL_MODE", raising=False)
+
+
+@pytest.fixture
+def queue(tmp_path):
+    with ReviewQueue(tmp_path / "queue.db") as queue:
+        yield queue
+
+
+@pytest.fixture
+def verdicts():
+    """Every verdict of the `guard` fixture."""
+    return []
+
+
+@pytest.fixture
+def guard(queue, verdicts):
+    return Guard(queue=queue, on_verdict=verdicts.append)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    def read(name):
+        path = DATA / f"{name}.jsonl.gz"
+        if not path.exists():
+            pytest.skip(f"needs the public data set {name}; set GUARDRAIL_DATA to the folder that holds it")
+        with gzip.open(path, "rt", encoding="utf-8") as lines:
+            return [json.loads(line) for line in lines]
+
+    return read

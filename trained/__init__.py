@@ -1,0 +1,1 @@
+"""The shipped model, as package data. MODEL_CARD.md describes it."""
