@@ -1,0 +1,33 @@
+"""Split text into words that can be traced back to the original."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from guardrail.arrays import Integers
+from guardrail.text.escapes import escaped_offsets, unescape
+from guardrail.text.folding import fold, unfolded_offsets
+
+# Hiragana and Han are written without spaces, so each character is a token.
+_UNSPACED = "\u3040-\u309f\u3400-\u9fff"
+_TOKEN = re.compile(rf"[^\W{_UNSPACED}]{{1,32}}|[^\w\s]{{1,32}}|[{_UNSPACED}]")
+
+
+class Tokens:
+    """The words and runs of punctuation in a text, normalised.
+
+    White space is never a token, so wrapping, indenting or folding lines changes nothing.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._unescaped = unescape(text)
+        self._folded = fold(self._unescaped)
+        self.words: list[str] = _TOKEN.findall(self._folded)
+
+    @cached_property
+    def offsets(self) -> Integers:
+        """(tokens, 2): each token's start and end in `text`. Lazy, because clean text never needs them."""
+        spans = np.fromiter(map(re.Match.span, _TOKEN.finditer(self._folded)), (np.int64, 2), len(self.words))
+        return escaped_offsets(self.text, unfolded_offsets(self._unescaped, spans))
