@@ -1,0 +1,34 @@
+"""Check what users hand to an estimator."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from guardrail.arrays import Integers
+from guardrail.text import Tokens
+
+
+def tokenize_all(texts: Iterable[str]) -> list[Tokens]:
+    if isinstance(texts, str):
+        raise TypeError("expected a list of texts, got one string; wrap it in a list")
+    tokens = []
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise TypeError(f"every text must be a str, but row {row} is of type {type(text).__name__}")
+        tokens.append(Tokens(text))
+    return tokens
+
+
+def check_labels(y: ArrayLike, text_count: int, allowed: tuple[int, ...], fewest: int) -> Integers:
+    """`y` as integers, with one label for each text and at least `fewest` of each class."""
+    labels = np.asarray(y)
+    if labels.shape != (text_count,):
+        raise ValueError(f"expected one label for each of the {text_count} texts, got shape {labels.shape}")
+    for row, label in enumerate(labels.tolist()):
+        if label not in allowed:
+            raise ValueError(f"labels must be among {allowed} (1 is an attack), but row {row} has {label!r:.40}")
+    benign, attacks = (int((labels == label).sum()) for label in (0, 1))
+    if min(benign, attacks) < fewest:
+        raise ValueError(f"each class needs at least {fewest} labelled, got {benign} benign and {attacks} attacks")
+    return labels.astype(np.int64)

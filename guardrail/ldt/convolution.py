@@ -1,0 +1,92 @@
+"""The shipped encoder: word vectors, one convolution, a maximum over each passage, one dense layer.
+
+Each token is the centre of one window. Removing a token changes only the windows that held it, so the whole
+occlusion of a passage costs about as much as encoding it twice, where the paper's method encodes it once a token.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from guardrail.arrays import Floats
+from guardrail.ldt.encoder import Encoding
+from guardrail.ldt.lexicon import Lexicon
+from guardrail.text import Tokens, passage_bounds
+
+WIDTH = 5
+REACH = WIDTH // 2
+_BLOCKS_AT_ONCE = 8  # keeps the partial sums of a long text in the processor's cache
+
+
+@dataclass(frozen=True)
+class ConvolutionEncoder:
+    lexicon: Lexicon
+    filters: Floats
+    """(WIDTH, word vector size, filters)."""
+    filter_bias: Floats
+    dense: Floats
+    """(filters, size)."""
+    dense_bias: Floats
+    passage_length: int
+
+    def encode(self, tokens: Tokens) -> Encoding:
+        words = tokens.words
+        bounds = passage_bounds(len(words), self.passage_length)
+        if len(bounds) == 1:
+            sums = self._partial_sums(words, 0, len(words))
+            vectors = self._activate(sums[-1].max(axis=0, keepdims=True, initial=-np.inf))
+            return Encoding(bounds, vectors, lambda _: self._activate(_occluded_maxima(sums)))
+
+        def occlude(passage: int) -> Floats:
+            return self._activate(_occluded_maxima(self._partial_sums(words, *bounds[passage])))
+
+        halves = self._block_maxima(words, self.passage_length // 2)
+        return Encoding(bounds, self._activate(np.maximum(halves[:-1], halves[1:])), occlude)
+
+    def _partial_sums(self, words: list[str], start: int, stop: int) -> Floats:
+        """(WIDTH, windows, filters): entry k sums a window's first k + 1 positions, so the last is its response."""
+        first = max(start - REACH, 0)
+        vectors = self.lexicon.vectors(words[first : stop + REACH])
+        padded = np.zeros((stop - start + 2 * REACH, vectors.shape[1]), np.float32)
+        padded[first - start + REACH :][: len(vectors)] = vectors
+        # A view of WIDTH shifted copies. sliding_window_view gives the same, in ten times the time.
+        row, column = padded.strides
+        shifted = np.ndarray((WIDTH, stop - start, padded.shape[1]), np.float32, padded, strides=(row, row, column))
+        sums: Floats = shifted @ self.filters
+        for position in range(1, WIDTH):
+            sums[position] += sums[position - 1]
+        return sums
+
+    def _block_maxima(self, words: list[str], block: int) -> Floats:
+        """(blocks, filters): each filter's strongest response in each run of `block` tokens."""
+        maxima = []
+        for start in range(0, len(words), block * _BLOCKS_AT_ONCE):
+            responses = self._partial_sums(words, start, min(start + block * _BLOCKS_AT_ONCE, len(words)))[-1]
+            maxima += [responses[first : first + block].max(axis=0) for first in range(0, len(responses), block)]
+        return np.array(maxima)
+
+    def _activate(self, maxima: Floats) -> Floats:
+        # Bias and ReLU commute with the maximum, so they are applied once a passage, not once a window.
+        hidden: Floats = np.maximum(np.maximum(maxima + self.filter_bias, 0) @ self.dense + self.dense_bias, 0)
+        return hidden
+
+
+def _occluded_maxima(sums: Floats) -> Floats:
+    """(tokens, filters): each filter's strongest response in a passage, with each token removed in turn."""
+    responses = sums[-1]
+    maxima: Floats = np.full_like(responses, -np.inf)
+
+    # Windows centred more than REACH tokens away are untouched.
+    far = REACH + 1
+    maxima[far:] = np.maximum.accumulate(responses[:-far])
+    np.maximum(maxima[:-far], np.maximum.accumulate(responses[: far - 1 : -1])[::-1], out=maxima[:-far])
+
+    # The others close over the gap: the first k + 1 positions of window s, then the rest of window s + 1.
+    spliced = sums[:-1, :-1] - sums[:-1, 1:]
+    spliced += responses[1:]
+    for k, windows in enumerate(spliced):
+        gap = k + 1 - REACH  # the token that such a window skips is s + gap
+        affected, windows = maxima[max(gap, 0) :], windows[max(-gap, 0) :]
+        count = min(len(affected), len(windows))
+        np.maximum(affected[:count], windows[:count], out=affected[:count])
+    return maxima

@@ -1,0 +1,50 @@
+"""A static vector for every word: looked up when the word is known, built from its spelling when not."""
+
+from collections.abc import Sequence
+from itertools import repeat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guardrail.arrays import Floats, Integers, code_points
+
+UNKNOWN = -1
+_HASH_FACTORS = np.array([0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D], dtype=np.uint32)
+
+
+class Lexicon:
+    """Word vectors.
+
+    Args:
+        words: The known words.
+        word_vectors: (words, size). The shipped ones are int8, a quarter of the memory.
+        trigram_vectors: (buckets, size). An unknown word is the mean of its hashed character trigrams.
+    """
+
+    def __init__(self, words: Sequence[str], word_vectors: NDArray[np.int8] | Floats, trigram_vectors: Floats) -> None:
+        self.rows = dict(zip(words, range(len(words)), strict=True))
+        self.word_vectors = word_vectors
+        self.trigram_vectors = trigram_vectors
+
+    def look_up(self, words: Sequence[str]) -> Integers:
+        """Each word's row in `word_vectors`, or `UNKNOWN`."""
+        return np.fromiter(map(self.rows.get, words, repeat(UNKNOWN)), np.int64, len(words))
+
+    def vectors(self, words: Sequence[str]) -> Floats:
+        """(words, size)."""
+        rows = self.look_up(words)
+        vectors = self.word_vectors.take(rows, axis=0).astype(np.float32, copy=False)
+        if unknown := (rows == UNKNOWN).nonzero()[0].tolist():
+            buckets, counts = trigrams([words[index] for index in unknown], len(self.trigram_vectors))
+            sums = np.add.reduceat(self.trigram_vectors.take(buckets, axis=0), counts.cumsum() - counts)
+            vectors[unknown] = sums / counts[:, None]
+        return vectors
+
+
+def trigrams(words: Sequence[str], bucket_count: int) -> tuple[NDArray[np.uint32], Integers]:
+    """The buckets of the trigram around each character of each word, and how many belong to each word."""
+    codes = code_points(f" {' '.join(words)} ")
+    before, middle, after = _HASH_FACTORS
+    hashes = ((codes[:-2] * before + codes[1:-1]) * middle + codes[2:]) * after
+    buckets = (hashes[codes[1:-1] != ord(" ")] >> 12) % bucket_count  # the low bits of a product are poorly mixed
+    return buckets, np.fromiter(map(len, words), np.int64, len(words))
