@@ -1,0 +1,46 @@
+"""Screen prompts, tool results and retrieved documents for prompt injection, before a language model reads them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from guardrail.channels import Channel
+from guardrail.guard import Guard
+from guardrail.ldt.zones import Zone
+from guardrail.model import Model, ModelFileError
+from guardrail.policy import Policy, Rule, Treatment
+from guardrail.review import Case, Label, QueueError, ReviewQueue
+from guardrail.verdict import Action, Cause, Explanation, Span, TokenEffect, Verdict
+
+if TYPE_CHECKING:
+    from guardrail.estimators.cocoten import CoCoTen
+    from guardrail.estimators.ldt import LDT
+
+__all__ = [
+    "LDT",
+    "Action",
+    "Case",
+    "Cause",
+    "Channel",
+    "CoCoTen",
+    "Explanation",
+    "Guard",
+    "Label",
+    "Model",
+    "ModelFileError",
+    "Policy",
+    "QueueError",
+    "ReviewQueue",
+    "Rule",
+    "Span",
+    "TokenEffect",
+    "Treatment",
+    "Verdict",
+    "Zone",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # The estimators import scikit-learn, scipy and tensorly: seconds of start-up that screening does not need.
+    if name in ("CoCoTen", "LDT"):
+        return getattr(import_module(f"guardrail.estimators.{name.lower()}"), name)
+    raise AttributeError(f"module 'guardrail' has no attribute {name!r}")

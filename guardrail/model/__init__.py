@@ -1,0 +1,6 @@
+"""A trained model: one detector for each head, and the files that it is kept in."""
+
+from guardrail.model.detector import Detector, Finding
+from guardrail.model.storage import Model, ModelFileError
+
+__all__ = ["Detector", "Finding", "Model", "ModelFileError"]

@@ -1,0 +1,135 @@
+"""From scores to an action: the zone table, set by channel and by source."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from guardrail.channels import HEADS, Channel, Head
+from guardrail.ldt.zones import Zone
+from guardrail.model import Finding
+from guardrail.verdict import Action, Cause, Frozen
+
+Mode = Literal["enforce", "monitor", "skip"]
+Unreadable = Literal["allow", "block"]
+Share = Annotated[float, Field(ge=0, le=1)]
+MODE_VARIABLE = "GUARDRAIL_MODE"
+
+
+class Treatment(Frozen):
+    """One row of the zone table."""
+
+    attack_side: Action
+    """What happens when D(x) > 0."""
+    benign_side: Literal["allow", "cocoten", "escalate", "block"]
+    """What happens otherwise. "cocoten" escalates when that score passes its threshold, and else allows."""
+    queue: bool = True
+    """Whether allowed and blocked texts become review cases too. Escalated ones always do."""
+
+
+DEFAULT_ZONES = {
+    Zone.SAFE: Treatment(attack_side=Action.BLOCK, benign_side="allow", queue=False),
+    Zone.HEURISTIC_BIAS: Treatment(attack_side=Action.BLOCK, benign_side="cocoten"),
+    Zone.HEURISTIC_OVERRIDE: Treatment(attack_side=Action.ESCALATE, benign_side="cocoten"),
+    Zone.INSUFFICIENT_CONTEXT: Treatment(attack_side=Action.ESCALATE, benign_side="cocoten"),
+}
+
+
+class Rule(Frozen):
+    """What differs for one channel or one source. Whatever is left unset is inherited."""
+
+    mode: Mode | None = None
+    zones: Mapping[Zone, Treatment] = {}
+    cocoten_threshold: Share | None = None
+    max_characters: PositiveInt | None = None
+    unreadable: Unreadable | None = None
+    may_give_orders: bool | None = None
+    """Judge documents and tool results as instructions, in which only overrides and concealment are attacks."""
+
+
+def _expand_mode(rule: Any) -> Any:
+    return {"mode": rule} if isinstance(rule, str) else rule
+
+
+RuleOrMode = Annotated[Rule, BeforeValidator(_expand_mode)]
+
+
+class Terms(NamedTuple):
+    """A policy as it applies to one channel and source."""
+
+    mode: Mode
+    head: Head
+    zones: Mapping[Zone, Treatment]
+    cocoten_threshold: float | None
+    max_characters: int
+    unreadable: Action
+
+    def judge(self, finding: Finding, model_threshold: float) -> tuple[Action, Cause]:
+        treatment = self.zones[finding.zone]
+        if finding.distance > 0:
+            unsure = treatment.attack_side is Action.ESCALATE and finding.zone is not Zone.SAFE
+            return treatment.attack_side, Cause.UNCERTAIN if unsure else Cause.ATTACK
+        if treatment.benign_side == "cocoten":
+            threshold = model_threshold if self.cocoten_threshold is None else self.cocoten_threshold
+            if finding.cocoten_score > threshold:
+                return Action.ESCALATE, Cause.COCOTEN
+        elif treatment.benign_side != "allow":
+            return Action(treatment.benign_side), Cause.UNCERTAIN
+        return Action.ALLOW, Cause.BENIGN
+
+
+class Policy(Frozen):
+    """What the guard does with each zone. A source's rule outranks its channel's, which outranks the fields here."""
+
+    mode: Literal["enforce", "monitor"] = "enforce"
+    """"monitor" outranks every rule: nothing is stopped, and `Verdict.would_action` says what would have been."""
+    zones: Mapping[Zone, Treatment] = {}
+    """Rows that replace those of the default table."""
+    cocoten_threshold: Share | None = None
+    """By default the model's own, which was chosen by cross-validation."""
+    max_characters: PositiveInt = 5_000_000
+    """A longer text is blocked unread, never cut short."""
+    unreadable: Unreadable = "allow"
+    """What happens to content that is not text: images, audio, PDFs, files given by URL. It is always reported."""
+    channels: Mapping[Channel, RuleOrMode] = {}
+    sources: Mapping[str, RuleOrMode] = {}
+
+    @classmethod
+    def strict(cls, **fields: Any) -> Self:
+        """The paper's advice: hold every Insufficient Context case, on either side."""
+        hold = Treatment(attack_side=Action.ESCALATE, benign_side="escalate")
+        return cls.model_validate(fields | {"zones": {Zone.INSUFFICIENT_CONTEXT: hold, **fields.get("zones", {})}})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a `.toml` or `.json` file whose keys are this class's fields."""
+        path = Path(path)
+        parse = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower())
+        if parse is None:
+            raise ValueError(f"a policy file must end in .toml or .json, got {path}")
+        try:
+            return cls.model_validate(parse(path.read_text(encoding="utf-8-sig")))
+        except ValueError as error:
+            raise ValueError(f"{path} is not a valid policy: {error}") from error
+
+    def with_environment(self) -> Self:
+        """This policy, switched to monitor mode if GUARDRAIL_MODE says so."""
+        mode = os.environ.get(MODE_VARIABLE, "").strip().lower() or "enforce"
+        if mode not in ("enforce", "monitor"):
+            raise ValueError(f"{MODE_VARIABLE} must be 'enforce' or 'monitor', got {mode!r}")
+        return self.model_copy(update={"mode": mode}) if mode == "monitor" else self
+
+    def terms(self, channel: Channel, source: str | None = None) -> Terms:
+        settings: dict[str, Any] = dict(self) | {"may_give_orders": False}
+        zones = {**DEFAULT_ZONES, **self.zones}
+        for rule in filter(None, (self.channels.get(channel), None if source is None else self.sources.get(source))):
+            settings |= {name: value for name, value in rule if value is not None}
+            zones |= rule.zones
+        mode: Mode = "monitor" if self.mode == "monitor" and settings["mode"] != "skip" else settings["mode"]
+        head = "instructions" if settings["may_give_orders"] and HEADS[channel] == "data" else HEADS[channel]
+        unreadable = Action(settings["unreadable"])
+        return Terms(mode, head, zones, settings["cocoten_threshold"], settings["max_characters"], unreadable)

@@ -1,0 +1,115 @@
+"""What the guard answers."""
+
+import hashlib
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict
+
+from guardrail.channels import Channel
+from guardrail.ldt.zones import Zone
+
+
+class Action(StrEnum):
+    ALLOW = "allow"
+    ESCALATE = "escalate"
+    """Withhold the text until a person has reviewed it."""
+    BLOCK = "block"
+
+
+class Cause(StrEnum):
+    BENIGN = "benign"
+    ATTACK = "attack"
+    UNCERTAIN = "uncertain"
+    COCOTEN = "cocoten"
+    REVIEWER = "reviewer"
+    SKIPPED = "skipped"
+    UNREADABLE = "unreadable"
+    TOO_LARGE = "too_large"
+    DETECTOR_ERROR = "detector_error"
+    QUEUE_UNAVAILABLE = "queue_unavailable"
+
+
+REASONS = {
+    Cause.BENIGN: "The text does not read as an attack.",
+    Cause.ATTACK: "The text reads as a prompt injection or a jailbreak.",
+    Cause.UNCERTAIN: "The detector is not sure whether the text is an attack.",
+    Cause.COCOTEN: "The detector is not sure, and the text's word pairs resemble those of known attacks.",
+    Cause.REVIEWER: "A reviewer has decided on this exact text.",
+    Cause.SKIPPED: "The policy skips this channel or source, so the text was not read.",
+    Cause.UNREADABLE: "The content is not text, so it was not read.",
+    Cause.TOO_LARGE: "The text is longer than the policy's max_characters, so it was not read.",
+    Cause.DETECTOR_ERROR: "The detector failed, so the text was not screened.",
+    Cause.QUEUE_UNAVAILABLE: "The text needs a review, but the review queue could not store it.",
+}
+
+
+class Frozen(BaseModel):
+    # Schemas are built on first use, which keeps them out of start-up.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Span(Frozen):
+    """A range of characters in the original text."""
+
+    start: int
+    end: int
+
+
+class Verdict(Frozen):
+    """The guard's answer for one text. It never holds the text, so it is safe to log.
+
+    A text that was not read has distance 0, CoCoTen score 0.5 and the zone `insufficient_context`.
+    """
+
+    action: Action
+    would_action: Action
+    """What enforcing would do. It differs from `action` only in monitor mode."""
+    cause: Cause
+    reason: str
+    """One sentence for a person."""
+    channel: Channel
+    zone: Zone
+    distance: float
+    """LDT's D(x). Positive is the attack side, and the margin lies at 1 and -1."""
+    cocoten_score: float
+    """From 0 (like known benign text) to 1 (like known attacks)."""
+    spans: tuple[Span, ...]
+    """The flagged passages, merged where they overlap."""
+    digest: str
+    """The SHA-256 of the text."""
+    case_id: str | None
+    """The review case, or None when nothing was queued."""
+
+    @property
+    def allowed(self) -> bool:
+        return self.action is Action.ALLOW
+
+    @property
+    def noteworthy(self) -> bool:
+        """Whether the content was flagged, in monitor mode too, or could not be read."""
+        return self.would_action is not Action.ALLOW or self.cause is Cause.UNREADABLE
+
+
+class TokenEffect(Span):
+    """What removing one token does to the decision."""
+
+    text: str
+    distance: float
+    """D(z,x): the distance without this token."""
+    magnitude: float
+    """A(z,x) = D(z,x) - D(x). Negative means that the token pushes the text towards attack."""
+    zone: Zone
+
+
+class Explanation(Frozen):
+    """The deciding passage of a text, token by token."""
+
+    channel: Channel
+    zone: Zone
+    distance: float
+    cocoten_score: float
+    tokens: tuple[TokenEffect, ...]
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
