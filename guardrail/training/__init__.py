@@ -1,0 +1,4 @@
+"""Build the shipped model: corpus -> word vectors -> composed examples -> encoder -> LDT and CoCoTen heads.
+
+Run it with `python -m guardrail.training`. It needs the `encoder` extra; screening never imports it.
+"""
