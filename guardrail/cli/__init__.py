@@ -1,0 +1,15 @@
+"""The `guardrail` command."""
+
+import typer
+
+from guardrail.cli.explain import explain
+from guardrail.cli.scan import scan
+
+app = typer.Typer(
+    help="Screen text for prompt injection and jailbreaks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they print local variables, which hold screened text
+)
+app.command()(scan)
+app.command()(explain)

@@ -1,0 +1,93 @@
+"""`guardrail explain`: which tokens decided."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guardrail.channels import Channel
+from guardrail.cli import common
+from guardrail.guard import Guard
+from guardrail.ldt.zones import Zone
+from guardrail.verdict import Explanation, TokenEffect, Verdict
+
+_ZONE_MEANINGS = {
+    Zone.SAFE: "outside the margin, and no single token decides",
+    Zone.HEURISTIC_BIAS: "outside the margin, yet removing one token flips the decision",
+    Zone.HEURISTIC_OVERRIDE: "inside the margin, and removing one token flips the decision",
+    Zone.INSUFFICIENT_CONTEXT: "inside the margin, and no single token decides",
+}
+_FLIP_ZONES = (Zone.HEURISTIC_BIAS, Zone.HEURISTIC_OVERRIDE)
+_STRONGEST_SHOWN = 5
+_SLIGHT, _STRONG = 0.05, 0.3  # of the margin
+
+
+def explain(
+    text: Annotated[str | None, typer.Argument(help="By default, or as -, standard input.")] = None,
+    file: Annotated[Path | None, typer.Option("--file", "-f", help="Read the text from this file.")] = None,
+    channel: common.ChannelOption = Channel.USER,
+    as_json: common.JsonOption = False,
+    model: common.ModelOption = None,
+    policy: common.PolicyOption = None,
+) -> None:
+    """Show the deciding passage of a text, each token coloured by its effect, and the zone. Nothing is queued."""
+    with common.errors_as_messages():
+        if text is not None and file is not None:
+            raise ValueError("give either a text or --file, not both")
+        if text is None or text == "-":
+            text = _read(file or common.STANDARD_INPUT)
+        guard = Guard(model=model, policy=policy, queue=None)
+        explanation = guard.explain(text, channel)
+    verdict = guard.check(text, channel)
+    if as_json:
+        print(json.dumps({"action": verdict.would_action, **explanation.model_dump()}))
+    else:
+        _show(text, verdict, explanation)
+
+
+def _read(path: Path) -> str:
+    try:
+        return common.read_text(path)
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def _show(text: str, verdict: Verdict, explanation: Explanation) -> None:
+    # Imported here, as they would add a tenth of a second to every scan.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(highlight=False)
+    console.print(f"[bold]{verdict.would_action}[/]  {verdict.reason}")
+    console.print(f"zone [bold]{explanation.zone}[/]: {_ZONE_MEANINGS[explanation.zone]}")
+    console.print(f"D(x) {explanation.distance:+.2f}, CoCoTen {explanation.cocoten_score:.2f}\n")
+    if not explanation.tokens:
+        return
+
+    # Text objects, never markup: what is screened must not be able to style the terminal.
+    passage, shown = Text(), explanation.tokens[0].start
+    for token in explanation.tokens:
+        passage.append("\n".join(map(common.printable, text[shown : token.start].split("\n"))))
+        passage.append(common.printable(text[max(shown, token.start) : token.end]), _style(token))
+        shown = token.end
+    console.print(passage)
+    console.print("\n[red]towards attack[/]  [green]towards benign[/]  [underline]flips the decision[/]\n")
+
+    table = Table("token", "A(z,x)", "D(z,x)", "zone", box=None, pad_edge=False)
+    for token in sorted(explanation.tokens, key=lambda token: -abs(token.magnitude))[:_STRONGEST_SHOWN]:
+        name = Text(common.printable(token.text), _style(token))
+        table.add_row(name, f"{token.magnitude:+.2f}", f"{token.distance:+.2f}", token.zone)
+    console.print(table)
+
+
+def _style(token: TokenEffect) -> str:
+    styles = []
+    if abs(token.magnitude) >= _SLIGHT:
+        styles.append("red" if token.magnitude < 0 else "green")
+    if abs(token.magnitude) >= _STRONG:
+        styles.append("bold")
+    if token.zone in _FLIP_ZONES:
+        styles.append("underline")
+    return " ".join(styles)
