@@ -1,0 +1,38 @@
+"""Put a `guardrail.Guard` in front of LangChain's models, chains, retrievers, tools and agents.
+
+`walker` finds the text, `screening` has it checked, `treatments` acts on the verdicts, and the rest are the doors.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .callbacks import GuardCallbackHandler
+from .documents import GuardDocumentFilter
+from .errors import GuardError, InputBlocked, ReviewPending
+from .wording import Wording, is_refusal
+from .wrappers import guarded
+
+if TYPE_CHECKING:
+    from .agents import guard_middleware, resume_from_queue
+
+__all__ = [
+    "GuardCallbackHandler",
+    "GuardDocumentFilter",
+    "GuardError",
+    "InputBlocked",
+    "ReviewPending",
+    "Wording",
+    "guard_middleware",
+    "guarded",
+    "is_refusal",
+    "resume_from_queue",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("guard_middleware", "resume_from_queue"):
+        raise AttributeError(f"module 'langchain_guardrail' has no attribute {name!r}")
+    try:
+        return getattr(import_module("langchain_guardrail.agents"), name)
+    except ModuleNotFoundError as error:
+        raise ImportError(f"{name} needs the agents extra. In the project's folder: pip install '.[agents]'") from error

@@ -1,0 +1,199 @@
+"""The guard as agent middleware. No one hook sees everything, so it takes several, round the user's own."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import Any, Literal
+from uuid import uuid4
+
+from langchain.agents.middleware import AgentMiddleware, hook_config
+from langchain.agents.middleware.types import ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain_core.messages import ToolMessage
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command, Overwrite
+
+from guardrail import Channel, Guard
+
+from ..callbacks import Net
+from ..errors import GuardError
+from ..screening import Screen, Screening, Steps, gravest
+from ..treatments.messages import find_withheld, with_replacements
+from ..treatments.tools import ToolCall, treat_descriptions
+from ..walker import message_pieces
+from ..wording import Wording, signed
+from .pausing import GuardPause
+from .state import HELD, begin, ending_turn, to_hold
+
+logger = logging.getLogger("guardrail")
+
+Middleware = AgentMiddleware[Any, Any, Any]
+Request = ModelRequest[Any]
+
+
+def guard_middleware(
+    *others: Middleware,
+    guard: Guard | None = None,
+    on_escalate: Literal["withhold", "interrupt"] = "withhold",
+    redact: bool = False,
+    wording: Wording | None = None,
+) -> list[Middleware]:
+    """The `middleware` list for a guarded agent.
+
+    Args:
+        others: The agent's other middleware, in order. Passed here, it runs inside the guard: it never sees flagged
+            text, and what it adds is screened.
+        guard: By default one that the whole process shares.
+        on_escalate: "withhold" goes on without the text. "interrupt" pauses for a person, and needs a checkpointer.
+            The interrupt goes to the agent's caller, so use it only where that is not the end user.
+        redact: Cut the flagged part from a tool result and keep the rest, if that passes.
+        wording: The refusals and notices.
+    """
+    if on_escalate not in ("withhold", "interrupt"):
+        raise ValueError(f"on_escalate must be 'withhold' or 'interrupt', got {on_escalate!r}")
+    for other in others:
+        if not isinstance(other, AgentMiddleware):
+            raise TypeError(f"expected middleware, got {type(other).__name__}; pass a guard as guard=")
+    screen, pausing = Screen.of(guard, wording, redact), on_escalate == "interrupt"
+    outer: list[Middleware] = [GuardEntrance(screen, pausing), *([GuardPause(screen)] if pausing else [])]
+    return [*outer, GuardHistory(screen), *others, GuardGate(screen)] if others else outer
+
+
+class GuardGate(Middleware):
+    """Treats the request on its way to the model. The state is left alone, unless the turn must be refused."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    def wrap_model_call(self, request: Request, handler: Callable[[Request], Any]) -> Any:
+        screening = self._begin_request(request)
+        treated = screening.run(_treat_request(screening, request))
+        if isinstance(treated, ExtendedModelResponse):
+            return treated
+        with Net(screening).cast():
+            return handler(treated)
+
+    async def awrap_model_call(self, request: Request, handler: Callable[[Request], Awaitable[Any]]) -> Any:
+        screening = self._begin_request(request)
+        treated = await screening.arun(_treat_request(screening, request))
+        if isinstance(treated, ExtendedModelResponse):
+            return treated
+        with Net(screening).cast():
+            return await handler(treated)
+
+    def _begin_request(self, request: Request) -> Screening:
+        return begin(self._screen, request.state)
+
+
+class GuardEntrance(GuardGate):
+    """Treats text as it enters the state, from the caller or from a tool, before other middleware can read it."""
+
+    def __init__(self, screen: Screen, pausing: bool) -> None:
+        super().__init__(screen)
+        self._pausing = pausing
+
+    @hook_config(can_jump_to=["end"])
+    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        screening = begin(self._screen, state)
+        return screening.run(_treat_state(screening, state, new=True, pausing=self._can_pause(screening)))
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        screening = begin(self._screen, state)
+        return await screening.arun(_treat_state(screening, state, new=True, pausing=self._can_pause(screening)))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        screening = begin(self._screen, request.state)
+        call = ToolCall(screening, request.tool_call["name"], request)
+        try:
+            with Net(screening).cast():
+                return self._with_held(screening, call, call.run(lambda: handler(request)))
+        except GuardError as error:
+            return self._stopped(request, error)
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        screening = begin(self._screen, request.state)
+        call = ToolCall(screening, request.tool_call["name"], request)
+        try:
+            with Net(screening).cast():
+                return self._with_held(screening, call, await call.arun(lambda: handler(request)))
+        except GuardError as error:
+            return self._stopped(request, error)
+
+    def _begin_request(self, request: Request) -> Screening:
+        screening = super()._begin_request(request)
+        if request.system_message:  # at the entrance it is still the one that the developer configured
+            screening.admit(message_pieces(request.system_message, Channel.INSTRUCTIONS))
+        return screening
+
+    def _stopped(self, request: ToolCallRequest, error: GuardError) -> ToolMessage:
+        """The result of a tool that tried to pass flagged text to a model of its own, such as a sub-agent's."""
+        notice, call = signed(self._screen.wording.withheld_result, error.verdict), request.tool_call
+        return ToolMessage(notice, name=call["name"], tool_call_id=call["id"], status="error")
+
+    def _with_held(self, screening: Screening, call: ToolCall, result: Any) -> Any:
+        """The result, and the escalated originals for `GuardPause`. Pausing here would run the tool twice."""
+        if not (call.withheld and self._can_pause(screening)):
+            return result
+        for withheld in call.withheld:
+            withheld.replacement.id = withheld.replacement.id or str(uuid4())
+        held = {HELD: to_hold(call.withheld)}
+        if not held[HELD]:
+            return result
+        first, *rest = result if isinstance(result, list) else [result]
+        command = first if isinstance(first, Command) else Command(update={"messages": [first]})
+        command = replace(command, update={**(command.update or {}), **held})
+        return [command, *rest] if rest else command
+
+    def _can_pause(self, screening: Screening) -> bool:
+        if self._pausing and not screening.config["configurable"].get("__pregel_checkpointer"):
+            logger.warning("on_escalate='interrupt' needs a checkpointer; without one, escalated text is withheld")
+            return False
+        return self._pausing
+
+
+class GuardHistory(Middleware):
+    """Treats the state before each step, for middleware that calls a model of its own on it, such as a summariser."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    @hook_config(can_jump_to=["end"])
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        screening = begin(self._screen, state)
+        return screening.run(_treat_state(screening, state, new=False, pausing=False))
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        screening = begin(self._screen, state)
+        return await screening.arun(_treat_state(screening, state, new=False, pausing=False))
+
+
+def _treat_state(
+    screening: Screening, state: Mapping[str, Any], *, new: bool, pausing: bool
+) -> Steps[dict[str, Any] | None]:
+    """Replace flagged messages under their own ids, or they would stay in the checkpoint and come back next turn."""
+    found = (yield from find_withheld(screening, state["messages"], new=new)).values()
+    replacements = [withheld.replacement for withheld in found]
+    held = to_hold(found) if pausing else []
+    update: dict[str, Any] = {"messages": replacements} if replacements else {}
+    prompt = next((withheld for withheld in found if withheld.is_prompt), None)
+    if prompt and not any(entry["is_prompt"] for entry in held):
+        update, held = ending_turn(screening.screen, state, gravest(prompt.flags), replacements), []
+    if pausing and (held or state.get(HELD)):
+        update[HELD] = Overwrite(held)  # a new turn abandons an unanswered pause, whose text stays withheld
+    return update or None
+
+
+def _treat_request(screening: Screening, request: Request) -> Steps[Request | ExtendedModelResponse[Any]]:
+    if request.system_message:
+        yield from find_withheld(screening, [request.system_message], new=False)
+    if found := (yield from find_withheld(screening, request.messages, new=False)):
+        stored = {message.id for message in request.state["messages"]}
+        for withheld in found.values():
+            if withheld.is_prompt and withheld.original.id in stored:
+                update = ending_turn(screening.screen, request.state, gravest(withheld.flags), [])
+                refusal = ModelResponse[Any](result=update.pop("messages"))
+                return ExtendedModelResponse(refusal, Command(update=update | {"messages": [withheld.replacement]}))
+        request = request.override(messages=with_replacements(request.messages, found))
+    tools = yield from treat_descriptions(screening, request.tools)
+    return request if len(tools) == len(request.tools) else request.override(tools=tools)

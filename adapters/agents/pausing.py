@@ -1,0 +1,135 @@
+"""Pause an agent at an escalated message, in the shape of LangChain's human-in-the-loop requests."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, hook_config
+from langchain.agents.middleware.human_in_the_loop import ActionRequest, HITLRequest, ReviewConfig
+from langchain_core.messages import BaseMessage
+from langgraph.types import Command, Interrupt, Overwrite, interrupt
+
+from guardrail import Action, Channel, Guard, Label, Verdict
+
+from ..screening import Screen, Screening, Steps, gravest
+from ..treatments.messages import replace
+from ..walker import Piece
+from .state import APPROVED, HELD, Held, PausingState, approval, begin, ending_turn
+
+ACTION_NAME = "guardrail_review"
+
+
+class GuardPause(AgentMiddleware[PausingState, Any, Any]):
+    """Asks about every held message in one interrupt, in a node that does nothing else: resuming runs it again."""
+
+    state_schema = PausingState
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    @hook_config(can_jump_to=["end"])
+    def before_model(self, state: PausingState, runtime: Any) -> dict[str, Any] | None:
+        screening = begin(self._screen, state)
+        return screening.run(_review(screening, state))
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_model(self, state: PausingState, runtime: Any) -> dict[str, Any] | None:
+        screening = begin(self._screen, state)
+        return await screening.arun(_review(screening, state))
+
+
+def resume_from_queue(paused: Interrupt, guard: Guard | None = None) -> Command[Any] | None:
+    """The command that resumes a paused run on its reviewers' decisions, or None while one is still missing.
+
+    Args:
+        paused: From `result["__interrupt__"]` or `agent.get_state(config).interrupts`.
+        guard: The guard whose queue holds the cases.
+    """
+    queue = Screen.of(guard).guard.queue
+    decisions = []
+    for request in paused.value["action_requests"]:
+        if request["name"] != ACTION_NAME:
+            raise ValueError(f"this interrupt is not the guard's: it asks about {request['name']!r}")
+        labels = {queue.get(case_id).label for case_id in request["args"]["case_ids"]}
+        if Label.ATTACK not in labels and None in labels:
+            return None
+        decisions.append({"type": "reject" if Label.ATTACK in labels else "approve"})
+    return Command(resume={paused.id: {"decisions": decisions}})
+
+
+def _review(screening: Screening, state: Mapping[str, Any]) -> Steps[dict[str, Any] | None]:
+    if not state.get(HELD):
+        return None
+    present = {message.id for message in state["messages"]}
+    held: list[Held] = [entry for entry in state[HELD] if entry["message"].id in present]
+    approved = list(state.get(APPROVED, ()))
+    messages: list[BaseMessage] = []
+    refused = None
+    for entry, decision in zip(held, _ask(held), strict=True):
+        verdicts = [Verdict(**verdict) for verdict in entry["verdicts"]]
+        message, stopped = None, None
+        if decision["type"] == "approve":
+            approved += [approval(screening, verdict.channel, verdict.digest) for verdict in verdicts]
+            message = entry["message"]
+        elif decision["type"] == "edit":
+            message, stopped = yield from _edit(screening, entry, verdicts[0].channel, _edited_text(decision))
+        else:
+            stopped = verdicts[0].model_copy(update={"action": Action.BLOCK, "would_action": Action.BLOCK})
+        messages += [message] if message else []
+        if stopped and entry["is_prompt"]:
+            refused = stopped
+    update = ending_turn(screening.screen, state, refused, messages) if refused else {"messages": messages}
+    return update | {HELD: Overwrite([]), APPROVED: approved}
+
+
+def _edit(screening: Screening, held: Held, channel: Channel, text: str) -> Steps[tuple[BaseMessage, Verdict | None]]:
+    """The message with its new text, which is screened like any other, and the verdict if that stops it."""
+    message = held["message"].model_copy(update={"content": text})
+    flags = yield from screening.flags([Piece(text, channel, held["source"])], new=True)
+    return ((yield from replace(screening, message, flags)), gravest(flags)) if flags else (message, None)
+
+
+def _ask(held: list[Held]) -> list[Any]:
+    """One decision for each held message. A malformed answer asks again: raising would leave the thread stuck on it."""
+    problem = ""
+    while held:
+        answer = interrupt(
+            HITLRequest(
+                action_requests=[_request(entry, problem) for entry in held],
+                review_configs=[
+                    ReviewConfig(action_name=ACTION_NAME, allowed_decisions=["approve", "edit", "reject"]) for _ in held
+                ],
+            )
+        )
+        match answer:
+            case {"decisions": [*decisions]} if len(decisions) == len(held) and all(map(_is_decision, decisions)):
+                return decisions
+        problem = (
+            f'The last answer was not understood. Send {{"decisions": [...]}} with {len(held)} of approve, reject, or '
+            "edit with edited_action.args.text. "
+        )
+    return []
+
+
+def _request(held: Held, problem: str) -> ActionRequest:
+    verdict = held["verdicts"][0]
+    return ActionRequest(
+        name=ACTION_NAME,
+        args={
+            "text": "\n\n".join(held["texts"]),
+            "channel": verdict["channel"],
+            "source": held["source"],
+            "case_ids": [verdict["case_id"] for verdict in held["verdicts"]],
+        },
+        description=f"{problem}{verdict['reason']} Approve to let the model read it.",
+    )
+
+
+def _is_decision(decision: Any) -> bool:
+    match decision:
+        case {"type": "approve" | "reject"} | {"type": "edit", "edited_action": {"args": {"text": str()}}}:
+            return True
+    return False
+
+
+def _edited_text(decision: Any) -> str:
+    return str(decision["edited_action"]["args"]["text"])

@@ -1,0 +1,204 @@
+"""Have pieces of text checked, for one call through one door.
+
+Treatments are generators that yield a `Check` and are sent its `Verdict`. `Screening.run` and `Screening.arun` drive
+them, so every treatment is written once and works both synchronously and asynchronously.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple, Self, TypeVar
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import (
+    ensure_config,
+    get_async_callback_manager_for_config,
+    get_callback_manager_for_config,
+    var_child_runnable_config,
+)
+
+from guardrail import Action, Channel, Guard, Verdict
+
+from .walker import Piece
+from .wording import Wording
+
+T = TypeVar("T")
+
+SCOPE_KEY, SUBJECT_KEY = "guardrail_scope", "guardrail_subject"
+EVENT_NAME = "guardrail_verdict"
+_SHORTEST_MERGED = 12  # characters; a shorter text may turn up in a template by chance
+
+
+class Check(NamedTuple):
+    piece: Piece
+    record: bool = True
+
+
+class Flag(NamedTuple):
+    piece: Piece
+    verdict: Verdict
+
+
+Steps = Generator[Check, Verdict, T]
+
+
+def gravest(flags: Iterable[Flag]) -> Verdict:
+    """A block if there is one: approving the rest would not let the message through."""
+    return max((flag.verdict for flag in flags), key=lambda verdict: verdict.action is Action.BLOCK)
+
+
+@cache
+def default_guard() -> Guard:
+    """One for the process, so that every door shares its cache and its queue."""
+    return Guard()
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The options that every door takes."""
+
+    guard: Guard
+    wording: Wording
+    redact: bool
+
+    @classmethod
+    def of(cls, guard: Guard | None, wording: Wording | None = None, redact: bool = False) -> Self:
+        if not isinstance(guard, Guard | None):
+            raise TypeError(f"guard must be a guardrail.Guard, got {type(guard).__name__}")
+        if not isinstance(wording, Wording | None):
+            raise TypeError(f"wording must be a Wording, got {type(wording).__name__}")
+        return cls(guard or default_guard(), wording or Wording(), redact)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # copies of a chain share the guard, whose queue holds a connection
+
+
+enclosing: ContextVar["Screening | None"] = ContextVar("guardrail_screening", default=None)
+output_is_treated: ContextVar[bool] = ContextVar("guardrail_output_is_treated", default=False)
+
+
+@contextmanager
+def treated_by_caller() -> Iterator[None]:
+    """Run a tool or retriever whose output will be treated, so that a callback handler does not raise first."""
+    token = output_is_treated.set(True)
+    try:
+        yield
+    finally:
+        output_is_treated.reset(token)
+
+
+class Screening:
+    """One call: whose it is, and what has passed so far. Doors inside a guarded chain or agent share the latter."""
+
+    def __init__(self, screen: Screen, config: RunnableConfig | None = None) -> None:
+        self.screen = screen
+        self._given_config = config or {}
+        outer = enclosing.get()
+        self.scope: str | None = self._setting(SCOPE_KEY, outer.scope if outer else None)
+        self.subject: str | None = self._setting(SUBJECT_KEY, outer.subject if outer else None)
+        if outer and (outer.screen.guard is not screen.guard or outer.scope != self.scope):
+            outer = None
+        self._passed: set[tuple[Channel, str]] = outer._passed if outer else set()
+        self._ingredients: set[str] = outer._ingredients if outer else set()
+        self.is_approved: Callable[[Piece], bool] | None = outer.is_approved if outer else None
+
+    @cached_property
+    def config(self) -> RunnableConfig:
+        """Lazy, as a call in which nothing is flagged has no use for it."""
+        return ensure_config(self._given_config)
+
+    def flags(self, pieces: Iterable[Piece], *, new: bool) -> Steps[list[Flag]]:
+        """The pieces that may not pass. Those that are not `new` are recorded only if unknown or flagged."""
+        flags = []
+        for whole in pieces:
+            if self.is_cleared(whole.text, whole.channel, whole.source, ask_guard=whole.readable and not new):
+                continue
+            piece = self._unscreened_part(whole)
+            # Templates and instructions are the same in every call.
+            routine = piece.readable and (piece is not whole or piece.channel is Channel.INSTRUCTIONS)
+            if not (routine and self.is_cleared(*piece[:3])):
+                # A person's approval lifts an escalation, never a block.
+                approved = self.is_approved is not None and self.is_approved(piece)
+                if not approved or (yield Check(piece, record=False)).action is Action.BLOCK:
+                    verdict = yield Check(piece)
+                    if not verdict.allowed:
+                        flags.append(Flag(piece, verdict))
+                        continue
+            self._passed.add((whole.channel, whole.text))
+        return flags
+
+    def is_cleared(self, text: str, channel: Channel, source: str | None = None, *, ask_guard: bool = True) -> bool:
+        """Whether a text is known to pass, without a check."""
+        if (channel, text) in self._passed:
+            return True
+        if ask_guard and self.screen.guard.still_allows(text, channel, source, self.scope):
+            self._passed.add((channel, text))
+            return True
+        return self.screen.wording.wrote(text)
+
+    def admit(self, pieces: Iterable[Piece]) -> None:
+        """Note pieces that have passed or are trusted, and that a template may merge with others."""
+        for piece in pieces:
+            self._passed.add((piece.channel, piece.text))
+            if piece.readable and len(piece.text) >= _SHORTEST_MERGED:
+                self._ingredients.add(piece.text)
+
+    def run(self, steps: Steps[T]) -> T:
+        guard, verdict = self.screen.guard, None
+        try:
+            while True:
+                piece, record = next(steps) if verdict is None else steps.send(verdict)
+                if piece.readable:
+                    verdict = guard.check(piece.text, record=record, **self._origin(piece))
+                else:
+                    verdict = guard.check_unreadable(piece.text, **self._origin(piece))
+                if record and verdict.noteworthy:
+                    manager = get_callback_manager_for_config(self.config)
+                    manager.on_custom_event(EVENT_NAME, verdict.model_dump(mode="json"), run_id=manager.parent_run_id)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+
+    async def arun(self, steps: Steps[T]) -> T:
+        guard, verdict = self.screen.guard, None
+        try:
+            while True:
+                piece, record = next(steps) if verdict is None else steps.send(verdict)
+                if piece.readable:
+                    verdict = await guard.acheck(piece.text, record=record, **self._origin(piece))
+                else:
+                    verdict = guard.check_unreadable(piece.text, **self._origin(piece))
+                if record and verdict.noteworthy:
+                    manager = get_async_callback_manager_for_config(self.config)
+                    data = verdict.model_dump(mode="json")
+                    await manager.on_custom_event(EVENT_NAME, data, run_id=manager.parent_run_id)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+
+    def _origin(self, piece: Piece) -> dict[str, Any]:
+        return {"channel": piece.channel, "source": piece.source, "scope": self.scope, "subject": self.subject}
+
+    def _setting(self, key: str, inherited: str | None) -> str | None:
+        for config in (self._given_config, var_child_runnable_config.get() or {}):
+            value = (config.get("metadata") or {}).get(key)
+            if value is None and isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
+                value = callbacks.inheritable_metadata.get(key)  # retrievers hand on their callbacks, not their config
+            if value is not None:
+                return str(value)
+        return inherited
+
+    def _unscreened_part(self, piece: Piece) -> Piece:
+        """A prompt less the texts that were screened before a template merged them into it.
+
+        Otherwise an approved question would need a second approval inside each prompt that it is put in.
+        """
+        if not (self._ingredients and piece.readable and piece.channel in (Channel.USER, Channel.INSTRUCTIONS)):
+            return piece
+        text = piece.text
+        for ingredient in sorted(self._ingredients.copy(), key=len, reverse=True):
+            text = text.replace(ingredient, "\n", 1)
+        return piece if text == piece.text else piece._replace(text=text)

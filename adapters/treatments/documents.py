@@ -1,0 +1,31 @@
+"""Treat retrieved documents: drop the flagged ones, or cut what is flagged in them."""
+
+from collections.abc import Iterable
+
+from langchain_core.documents import Document
+
+from ..screening import Check, Flag, Screening, Steps
+from ..walker import document_pieces
+from ..walker.objects import STAMP_KEYS
+from .redaction import redact
+
+
+def treat_documents(screening: Screening, documents: Iterable[Document], *, stamp: bool) -> Steps[list[Document]]:
+    """Copies of the documents that may pass, in order. With `stamp`, each has its verdict in its metadata."""
+    kept = []
+    for document in documents:
+        content, *described = document_pieces(document)
+        verdict = yield Check(content)
+        if (yield from screening.flags(described, new=False)):
+            continue
+        text = content.text if verdict.allowed else (yield from redact(screening, Flag(content, verdict)))
+        if text is None:
+            continue
+        screening.admit([content._replace(text=text), *described])
+        metadata = dict(document.metadata)
+        if stamp and screening.screen.guard.policy.mode == "enforce":
+            # Flat strings and numbers, which every vector store accepts.
+            action = "allow" if verdict.allowed else "redact"
+            metadata |= zip(STAMP_KEYS, (action, str(verdict.zone), verdict.distance, verdict.digest), strict=True)
+        kept.append(document.model_copy(update={"page_content": text, "metadata": metadata}))
+    return kept

@@ -1,0 +1,149 @@
+"""Treat tools' descriptions, their results and their errors."""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace as replace_fields
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.tools import ToolException
+
+from guardrail import Channel
+
+from ..errors import GuardError
+from ..screening import Flag, Screening, Steps, gravest, treated_by_caller
+from ..walker import Piece, description_piece, message_pieces, result_pieces
+from ..walker.objects import channel_of
+from ..wording import signed
+from .messages import Withheld, replace
+from .redaction import redact
+
+
+def is_langgraph(value: object, module: str, name: str) -> bool:
+    """`isinstance`, for an optional dependency: if it was never imported, nothing is an instance of its classes."""
+    loaded = sys.modules.get(f"langgraph.{module}")
+    return loaded is not None and isinstance(value, getattr(loaded, name))
+
+
+def treat_descriptions(screening: Screening, tools: Iterable[Any]) -> Steps[list[Any]]:
+    """The tools that may be offered to a model."""
+    kept = []
+    for tool in tools:
+        if not (yield from screening.flags([description_piece(tool)], new=False)):
+            kept.append(tool)  # noqa: PERF401 (a comprehension cannot yield)
+    return kept
+
+
+class ToolCall:
+    """Runs one tool and treats what comes out, a raised error included: agents show those to the model too."""
+
+    def __init__(self, screening: Screening, tool: str | None, given: Any = None) -> None:
+        """`given` is what the tool was called with, which may hold the conversation so far."""
+        self._given = given
+        self._screening = screening
+        self._tool = tool
+        self.flags: list[Flag] = []
+        self.withheld: list[Withheld] = []
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        try:
+            with treated_by_caller():
+                output = call()
+        except Exception as error:
+            if (notice := self._screening.run(self._error_notice(error))) is None:
+                raise
+        else:
+            return self._screening.run(self.treat(output))
+        raise ToolException(notice)  # outside the handler, so that the original is not kept as its context
+
+    async def arun(self, call: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            with treated_by_caller():
+                output = await call()
+        except Exception as error:
+            if (notice := await self._screening.arun(self._error_notice(error))) is None:
+                raise
+        else:
+            return await self._screening.arun(self.treat(output))
+        raise ToolException(notice)
+
+    def treat(self, output: Any) -> Steps[Any]:
+        """A message, a `Command`, a list of either, or a plain value."""
+        if isinstance(output, BaseMessage):
+            return (yield from self._message(output))
+        if is_langgraph(output, "types", "Command"):
+            return replace_fields(output, update=(yield from self._state_update(output.update)))
+        if _is_for_the_graph(output):
+            treated = []
+            for item in output:
+                treated.append((yield from self.treat(item)))  # noqa: PERF401
+            return treated
+        return (yield from self._value(output))
+
+    def _state_update(self, update: Any) -> Steps[Any]:
+        """Only messages are treated here. Other state is screened if it is ever put in one."""
+        if not isinstance(update, Mapping):
+            return (yield from self.treat(update)) if _is_for_the_graph(update) else update
+        treated = dict(update)
+        for key, value in update.items():
+            if key == "messages" and value:
+                value = convert_to_messages(value if isinstance(value, list) else [value])
+            if _is_for_the_graph(value):
+                treated[key] = yield from self.treat(value)
+        return treated
+
+    def _message(self, message: BaseMessage) -> Steps[BaseMessage]:
+        # Whatever role a tool gives a message of its own, the text is the tool's. History that it hands on is not.
+        handed_on = isinstance(message, AIMessage) or (
+            not isinstance(message, ToolMessage) and _holds(self._given, message)
+        )
+        channel = channel_of(message) if handed_on else Channel.TOOL
+        source = (isinstance(message, ToolMessage) and message.name) or self._tool
+        pieces = message_pieces(message, channel, source)
+        if not (flags := (yield from self._flags(pieces, new=not handed_on))):
+            return message
+        replacement = yield from replace(self._screening, message, flags)
+        self.withheld.append(Withheld(message, replacement, flags))
+        return replacement
+
+    def _value(self, value: Any) -> Steps[Any]:
+        pieces = result_pieces(value, self._tool)
+        if not (flags := (yield from self._flags(pieces, new=True))):
+            return value
+        text = (yield from redact(self._screening, flags[0])) if len(pieces) == 1 else None
+        return text or signed(self._screening.screen.wording.withheld_result, gravest(flags))
+
+    def _flags(self, pieces: list[Piece], *, new: bool) -> Steps[list[Flag]]:
+        flags = yield from self._screening.flags(pieces, new=new)
+        self.flags += flags
+        if not flags:
+            self._screening.admit(pieces)
+        return flags
+
+    def _error_notice(self, error: Exception) -> Steps[str | None]:
+        if isinstance(error, GuardError) or is_langgraph(error, "errors", "GraphBubbleUp"):
+            return None
+        # Handlers show the model either form, and some errors leave their message out of one.
+        text = repr(error) if str(error) in repr(error) else f"{error!r}\n{error}"
+        flags = yield from self._screening.flags([Piece(text, Channel.TOOL, self._tool)], new=True)
+        return signed(self._screening.screen.wording.withheld_result, gravest(flags)) if flags else None
+
+
+class NodeCall(ToolCall):
+    """Runs a `ToolNode`, whose dictionaries are updates to the graph's state and not a tool's data."""
+
+    def _value(self, value: Any) -> Steps[Any]:
+        return (yield from self._state_update(value))
+
+
+def _holds(given: Any, message: BaseMessage) -> bool:
+    given = getattr(given, "state", given)  # a tool call's request, or an injected `ToolRuntime`
+    if isinstance(given, Mapping):
+        return any(_holds(value, message) for value in given.values())
+    return isinstance(given, list) and message in given
+
+
+def _is_for_the_graph(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_is_for_the_graph, value))
+    return isinstance(value, BaseMessage) or is_langgraph(value, "types", "Command")

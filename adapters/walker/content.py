@@ -1,0 +1,144 @@
+"""Read a message's content, whatever blocks it is made of.
+
+Providers keep adding kinds of block. So this knows only what is *not* text, and reads everything else.
+"""
+
+import base64
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from guardrail import Channel
+
+# Keys whose values are names and handles, not words for the model.
+_HANDLES = frozenset(
+    """
+    type id call_id tool_call_id tool_use_id index status role detail mime_type media_type mimeType source_type format
+    ttl signature encrypted_content encrypted_index __gemini_function_call_thought_signatures__
+    """.split()
+)
+_STRUCTURE = _HANDLES | frozenset(
+    """
+    text content value source data base64 url file_id file file_data file_url filename image_url input_audio title
+    context name extras cache_control citations annotations cited_text thinking reasoning summary is_error input args
+    arguments function
+    """.split()
+)
+_DOCUMENT_BLOCKS = frozenset({"document", "search_result", "file", "input_file", "text-plain", "resource"})
+_MEDIA_BLOCKS = frozenset({"image", "image_url", "input_image", "audio", "input_audio", "video", "media"})
+_PAYLOAD_KEYS = frozenset({"base64", "data", "blob", "file_data", "url", "image_url", "file_url", "file_id"})
+_SPOKEN_BLOCKS = frozenset({"text", "input_text", "output_text"})
+# Results of tools, those that run at the provider included: they come back inside the assistant's message.
+_RESULT_BLOCK = re.compile(r".*(_result|_call_output)|(mcp|file_search|web_search|code_interpreter)_call")
+_TEXT_MIME = re.compile(r"text/.*|.*[/+-](json|xml|yaml|javascript|csv|sql|toml|sh|rfc822)", re.IGNORECASE)
+_DATA_URL = re.compile(r"data:([^;,]*)([^,]*),")
+_BASE64 = re.compile(r"[\w+/=\r\n-]*", re.ASCII)
+
+
+class Piece(NamedTuple):
+    text: str
+    channel: Channel
+    source: str | None = None
+    readable: bool = True
+    """False for an image, a PDF or the like. `text` is then its data or its URL."""
+
+
+def as_text(value: Any) -> str:
+    """Data as a model would be shown it, keys included."""
+    if isinstance(value, str):
+        return value
+    try:
+        return json.dumps(value, ensure_ascii=False, default=repr)
+    except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle: LangChain then sends str(value)
+        return str(value)
+
+
+def is_handle(value: Any) -> bool:
+    """Whether a value could be an id. One with a space in it is read as text, whichever key it sits under."""
+    return not isinstance(value, Mapping | list) and len(str(value).split(maxsplit=1)) <= 1
+
+
+def content_pieces(content: Any, channel: Channel, source: str | None) -> list[Piece]:
+    """One piece for each channel, so that text split over blocks is read together, and one for each unreadable part."""
+    if isinstance(content, str):
+        return [Piece(content, channel, source)] if content else []
+    texts: dict[Channel, list[str]] = defaultdict(list)
+    pieces = []
+    for leaf in _leaves(content, channel):
+        if not leaf.readable:
+            pieces.append(leaf._replace(source=source))
+        elif leaf.text:
+            texts[leaf.channel].append(leaf.text)
+    pieces += [Piece("\n".join(parts), part_channel, source) for part_channel, parts in texts.items()]
+
+    # Some providers join text blocks with nothing between them, which mends a word that was split to hide it.
+    spoken = list(filter(None, map(_spoken_text, content))) if isinstance(content, list) else []
+    if any(left[-1].isalnum() and right[0].isalnum() for left, right in pairwise(spoken)):
+        pieces.append(Piece("".join(spoken), channel, source))
+    return pieces
+
+
+def _spoken_text(block: Any) -> str:
+    if isinstance(block, Mapping) and str(block.get("type")) in _SPOKEN_BLOCKS:
+        block = block.get("text")
+    return block if isinstance(block, str) else ""
+
+
+def _leaves(content: Any, channel: Channel) -> Iterator[Piece]:
+    # Each entry: a value, its channel, whether it lies in a file or media block, and the MIME type declared there.
+    # A stack and not recursion, because the sender chooses the depth.
+    stack: list[tuple[Any, Channel, bool, str]] = [(content, channel, False, "")]
+    while stack:
+        value, channel, attached, mime = stack.pop()
+        if isinstance(value, Piece):
+            yield value
+        elif isinstance(value, Mapping):
+            kind = str(value.get("type"))
+            channel = _block_channel(kind, channel)
+            attached = (attached or kind in _DOCUMENT_BLOCKS or kind in _MEDIA_BLOCKS) and kind not in _SPOKEN_BLOCKS
+            mime = str(value.get("mime_type") or value.get("media_type") or value.get("mimeType") or mime)
+            attached = attached and value.get("source_type") != "text"
+            for key, item in reversed(list(value.items())):
+                if attached and key in _PAYLOAD_KEYS and isinstance(item, str):
+                    stack.append((_attachment(key, item, mime, channel), channel, attached, mime))
+                elif not ((key in _HANDLES or (kind, key) == ("redacted_thinking", "data")) and is_handle(item)):
+                    quoted = key in ("citations", "annotations")
+                    stack.append((item, Channel.DOCUMENT if quoted else channel, attached, mime))
+                    if key not in _STRUCTURE:
+                        stack.append((str(key), channel, False, ""))
+        elif isinstance(value, list | tuple):
+            stack += [(item, channel, attached, mime) for item in reversed(value)]
+        elif isinstance(value, bytes):
+            yield _attachment("base64", base64.b64encode(value).decode(), mime, channel)
+        elif not isinstance(value, int | float | None):
+            yield Piece(str(value), channel)
+
+
+def _block_channel(kind: str, channel: Channel) -> Channel:
+    if channel is Channel.TOOL:
+        return channel
+    if kind in _DOCUMENT_BLOCKS:
+        return Channel.DOCUMENT
+    return Channel.TOOL if _RESULT_BLOCK.fullmatch(kind) else channel
+
+
+def _attachment(key: str, payload: str, mime: str, channel: Channel) -> Piece:
+    """The text of an attached file, or an unreadable piece."""
+    encoded = key in ("base64", "data", "blob", "file_data")
+    body = payload
+    if header := _DATA_URL.match(payload):
+        mime, encoded, body = header[1] or "text/plain", "base64" in header[2], unquote(payload[header.end() :])
+    elif not encoded:
+        return Piece(payload, channel, readable=not is_handle(payload))  # a URL or an id, which the provider fetches
+    if not (encoded and _BASE64.fullmatch(body)):
+        return Piece(body, channel)
+    if not _TEXT_MIME.fullmatch(mime.partition(";")[0].strip()):
+        return Piece(payload, channel, readable=False)
+    try:
+        return Piece(base64.urlsafe_b64decode(body + "==").decode(errors="replace"), channel)
+    except ValueError:
+        return Piece(body, channel)

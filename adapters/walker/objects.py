@@ -1,0 +1,119 @@
+"""The pieces of text in LangChain's messages, documents, tool results and tools."""
+
+from collections.abc import Mapping
+from functools import cache
+from itertools import filterfalse
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, FunctionMessage, SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from guardrail import Channel
+
+from .content import Piece, as_text, content_pieces, is_handle
+
+STAMP_KEYS = ("guardrail_action", "guardrail_zone", "guardrail_distance", "guardrail_digest")
+ROLE_CHANNELS = {
+    "system": Channel.INSTRUCTIONS,
+    "developer": Channel.INSTRUCTIONS,
+    "tool": Channel.TOOL,
+    "function": Channel.TOOL,
+}
+_OTHER_FIELDS = ("name", "additional_kwargs", "tool_calls", "invalid_tool_calls", "tool_call_id", "role")
+# Keys of a JSON schema that are the same in every tool, and would only dilute its descriptions.
+_SCHEMA_WORDS = frozenset(
+    """
+    type function name description parameters input_schema properties required items anyOf default title enum strict
+    additionalProperties object array string integer number boolean null
+    """.split()
+)
+_DESCRIPTIONS: WeakKeyDictionary[type, tuple[str, str, Piece]] = WeakKeyDictionary()
+
+
+def channel_of(message: BaseMessage) -> Channel:
+    return ROLE_CHANNELS.get(role_of(message), Channel.USER)
+
+
+def role_of(message: Any) -> str:
+    """Through a cache, because `isinstance` on pydantic models would be most of the cost of a long history."""
+    return _role_of_class(type(message)) or str(message.role)
+
+
+@cache
+def _role_of_class(kind: type) -> str | None:
+    if issubclass(kind, ChatMessage):
+        return None
+    roles = {AIMessage: "assistant", ToolMessage: "tool", FunctionMessage: "function", SystemMessage: "system"}
+    return next((role for base, role in roles.items() if issubclass(kind, base)), "user")
+
+
+def bare_text(message: BaseMessage) -> str | None:
+    """A message's content, if that is one string and the message holds nothing else. Most of a history is like that."""
+    fields = vars(message)
+    return fields["content"] if type(fields["content"]) is str and not any(map(fields.get, _OTHER_FIELDS)) else None
+
+
+def message_pieces(message: BaseMessage, channel: Channel, source: str | None = None) -> list[Piece]:
+    """A message's content, its name and the tool calls that it replays. A tool's artifact is never sent."""
+    fields = vars(message)
+    pieces = content_pieces(message.content, channel, source)
+    if message.additional_kwargs:  # each client forwards different keys, so all are read
+        pieces += content_pieces(message.additional_kwargs, channel, source)
+    names, ids = [message.name, fields.get("role")], [fields.get("tool_call_id")]
+    for call in (*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ())):
+        names.append(call["name"])
+        ids.append(call["id"])
+        if call["args"]:
+            pieces.append(Piece(as_text(call["args"]), channel))
+    if any(names) or any(ids):
+        # A name such as `send_email` is an order only in looks, so names are read as instructions.
+        pieces += [Piece(name, Channel.INSTRUCTIONS) for name in (*names, *filterfalse(is_handle, ids)) if name]
+    return pieces
+
+
+def document_pieces(document: Document) -> list[Piece]:
+    """A document's content, then its metadata if it has any: templates put both in the prompt."""
+    source = document.metadata.get("source")
+    source = None if source is None else str(source)
+    metadata = {key: value for key, value in document.metadata.items() if not (key in STAMP_KEYS and is_handle(value))}
+    described = [metadata] if is_handle(document.id) else [metadata, document.id]
+    texts = [document.page_content, *map(as_text, filter(None, described))]
+    return [Piece(text, Channel.DOCUMENT, source) for text in texts]
+
+
+def result_pieces(result: Any, tool: str | None) -> list[Piece]:
+    """What a tool returned when it was called with plain arguments, and so made no message."""
+    is_blocks = isinstance(result, list) and all(isinstance(item, Mapping) and "type" in item for item in result)
+    return content_pieces(result if is_blocks else as_text(result), Channel.TOOL, tool)
+
+
+def description_piece(tool: Any) -> Piece:
+    """Every name, description, default and example in the schema of a tool, in any provider's format."""
+    if isinstance(tool, Mapping):
+        return _schema_piece(tool)
+    if not (isinstance(tool, BaseTool) and isinstance(tool.args_schema, type)):
+        return _schema_piece(convert_to_openai_tool(tool))
+    # Making a schema from a class costs more than all the rest of a model call's screening.
+    described = _DESCRIPTIONS.get(tool.args_schema)
+    if described is None or described[:2] != (tool.name, tool.description):
+        described = tool.name, tool.description, _schema_piece(convert_to_openai_tool(tool))
+        _DESCRIPTIONS[tool.args_schema] = described
+    return described[2]
+
+
+def _schema_piece(schema: Mapping[str, Any]) -> Piece:
+    words, stack = [], [schema]
+    while stack:
+        value: Any = stack.pop()
+        if isinstance(value, Mapping):
+            stack += reversed([part for item in value.items() for part in item])
+        elif isinstance(value, list | tuple):
+            stack += reversed(value)
+        elif not isinstance(value, int | float | None) and str(value) not in _SCHEMA_WORDS:
+            words.append(str(value))
+    function = schema.get("function")
+    name = (function if isinstance(function, Mapping) else schema).get("name")
+    return Piece("\n".join(words), Channel.INSTRUCTIONS, None if name is None else str(name))

@@ -1,0 +1,151 @@
+"""What all wrappers share. None starts a run of its own, so traces and event streams look as they did unguarded."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import merge_configs
+
+from ..callbacks import Net
+from ..screening import Screen, Screening, Steps
+
+AnyRunnable = Runnable[Any, Any]
+Wrap = Callable[[AnyRunnable, Screen], AnyRunnable]
+_END = object()
+
+
+class Wrapper(AnyRunnable):
+    """Has the name, types, schemas and configuration of the runnable that it guards."""
+
+    if TYPE_CHECKING:  # subclasses that are pydantic models declare these as fields
+        original: Any
+        screen: Screen
+
+    @property
+    def InputType(self) -> Any:  # noqa: N802
+        return self.original.InputType
+
+    @property
+    def OutputType(self) -> Any:  # noqa: N802
+        return self.original.OutputType
+
+    @property
+    def config_specs(self) -> Any:
+        return self.original.config_specs
+
+    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> Any:
+        return self.original.get_name(suffix, name=name)
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
+        return self.original.get_input_schema(config)
+
+    def get_output_schema(self, config: RunnableConfig | None = None) -> Any:
+        return self.original.get_output_schema(config)
+
+    def get_graph(self, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self.original.get_graph(config, **kwargs)
+
+
+class Call(NamedTuple):
+    """A call that has been screened."""
+
+    runnable: Any
+    input: Any
+    kwargs: dict[str, Any]
+    net: Net | None = None
+
+    def covered(self) -> AbstractContextManager[None]:
+        return self.net.cast() if self.net else nullcontext()
+
+
+def _guarded_again(method: str) -> Callable[..., Any]:
+    """Apply a method to the original and guard the result, so the guard stays outside retries and fallbacks."""
+
+    def derive(self: "InputWrapper", *args: Any, **kwargs: Any) -> AnyRunnable:
+        return self.wrap(getattr(self.original, method)(*args, **kwargs), self.screen)
+
+    derive.__name__ = method
+    return derive
+
+
+class InputWrapper(Wrapper):
+    """Screens the input, then hands the call on. Batches and piped streams come through these methods too."""
+
+    if TYPE_CHECKING:
+        wrap: Wrap
+
+    def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+        raise NotImplementedError
+
+    def _call(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Call:
+        screening = Screening(self.screen, config)
+        return screening.run(self._screen_call(screening, input, kwargs))
+
+    async def _acall(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Call:
+        screening = Screening(self.screen, config)
+        return await screening.arun(self._screen_call(screening, input, kwargs))
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        call = self._call(input, config, kwargs)
+        with call.covered():
+            return call.runnable.invoke(call.input, config, **call.kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        call = await self._acall(input, config, kwargs)
+        with call.covered():
+            return await call.runnable.ainvoke(call.input, config, **call.kwargs)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
+        call = self._call(input, config, kwargs)
+        chunks = call.runnable.stream(call.input, config, **call.kwargs)
+        while True:
+            with call.covered():  # only while the chain runs: between chunks, the context is the caller's
+                chunk = next(chunks, _END)
+            if chunk is _END:
+                return
+            yield chunk
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        call = await self._acall(input, config, kwargs)
+        chunks = call.runnable.astream(call.input, config, **call.kwargs)
+        try:
+            while True:
+                with call.covered():
+                    chunk = await anext(chunks, _END)
+                if chunk is _END:
+                    return
+                yield chunk
+        finally:
+            await chunks.aclose()
+
+    def stream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        call = self._call(input, config, kwargs)
+        return call.runnable.stream_events(call.input, _with_net(config, call), **call.kwargs)
+
+    def astream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        if kwargs.get("version") != "v3":
+            return Runnable.astream_events(self, input, config, **kwargs)  # built on astream
+
+        async def start() -> Any:
+            call = await self._acall(input, config, kwargs)
+            return await call.runnable.astream_events(call.input, _with_net(config, call), **call.kwargs)
+
+        return start()
+
+    bind = _guarded_again("bind")
+    bind_tools = _guarded_again("bind_tools")
+    configurable_alternatives = _guarded_again("configurable_alternatives")
+    configurable_fields = _guarded_again("configurable_fields")
+    with_alisteners = _guarded_again("with_alisteners")
+    with_config = _guarded_again("with_config")
+    with_fallbacks = _guarded_again("with_fallbacks")
+    with_listeners = _guarded_again("with_listeners")
+    with_retry = _guarded_again("with_retry")
+    with_structured_output = _guarded_again("with_structured_output")
+    with_types = _guarded_again("with_types")
+
+
+def _with_net(config: RunnableConfig | None, call: Call) -> RunnableConfig | None:
+    """A v3 stream runs when its reader pulls, outside any context that could be set here."""
+    return merge_configs(config, {"callbacks": [call.net]}) if call.net else config

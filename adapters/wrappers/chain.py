@@ -1,0 +1,43 @@
+"""A guarded chain or graph."""
+
+from typing import Any
+
+from ..callbacks import Net
+from ..screening import Screen, Screening, Steps
+from ..treatments.inputs import treat_input
+from .base import AnyRunnable, Call, InputWrapper, Wrap
+
+# Nothing else is forwarded: a method that runs the chain, or returns part of it, would be a way round the guard.
+_GRAPH_STATE = frozenset(
+    {
+        "checkpointer",
+        "get_state",
+        "aget_state",
+        "get_state_history",
+        "aget_state_history",
+        "update_state",
+        "aupdate_state",
+    }
+)
+
+
+class GuardedChain(InputWrapper):
+    """Screens the input, runs a copy whose parts are guarded, and keeps a net under it."""
+
+    def __init__(self, original: AnyRunnable, with_guarded_parts: AnyRunnable, screen: Screen, wrap: Wrap) -> None:
+        self.original = original
+        self.screen = screen
+        self.wrap = wrap
+        self.name = getattr(original, "name", None)
+        self._with_guarded_parts = with_guarded_parts
+
+    def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+        return Call(self._with_guarded_parts, (yield from treat_input(screening, input)), kwargs, Net(screening))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _GRAPH_STATE:
+            return getattr(self.original, name)
+        raise AttributeError(f"a guarded chain has no attribute {name!r}")
+
+    def __repr__(self) -> str:
+        return f"guarded({self.original!r})"

@@ -1,0 +1,106 @@
+"""A guarded chat model."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from langchain_core.callbacks import Callbacks
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatResult
+from langchain_core.runnables import RunnableConfig
+from pydantic import InstanceOf
+
+from ..screening import Screen, Screening, Steps
+from ..treatments.messages import treat_messages
+from ..treatments.tools import treat_descriptions
+from .base import Call, InputWrapper, Wrap
+
+
+class GuardedChatModel(InputWrapper, BaseChatModel):  # type: ignore[misc]  # the bases agree but for their overloads
+    """A `BaseChatModel`, because agents and middleware ask for one, that leaves all the work to the original.
+
+    It calls the original's public methods, so that its cache, rate limiter and callbacks still apply.
+    """
+
+    original: InstanceOf[BaseChatModel]
+    screen: InstanceOf[Screen]
+    wrap: Wrap
+
+    @classmethod
+    def around(cls, model: BaseChatModel, screen: Screen, wrap: Wrap) -> Self:
+        return cls(original=model, screen=screen, wrap=wrap, profile=model.profile, name=model.name)
+
+    def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+        messages = self._convert_input(input).to_messages()
+        treated = yield from treat_messages(screening, messages)
+        return Call(self.original, input if treated is messages else treated, (yield from _offer(screening, kwargs)))
+
+    def _screen_batch(
+        self, screening: Screening, batch: list[list[BaseMessage]], kwargs: dict[str, Any]
+    ) -> Steps[Call]:
+        treated: list[Sequence[BaseMessage]] = []
+        for messages in batch:
+            treated.append((yield from treat_messages(screening, messages)))  # noqa: PERF401
+        return Call(self.original, treated, (yield from _offer(screening, kwargs)))
+
+    def generate(
+        self,
+        messages: list[list[BaseMessage]],
+        stop: list[str] | None = None,
+        callbacks: Callbacks = None,
+        **kwargs: Any,
+    ) -> Any:
+        screening = Screening(self.screen, RunnableConfig(callbacks=callbacks, metadata=kwargs.get("metadata") or {}))
+        call = screening.run(self._screen_batch(screening, messages, kwargs))
+        return self.original.generate(call.input, stop, callbacks, **call.kwargs)
+
+    async def agenerate(
+        self,
+        messages: list[list[BaseMessage]],
+        stop: list[str] | None = None,
+        callbacks: Callbacks = None,
+        **kwargs: Any,
+    ) -> Any:
+        screening = Screening(self.screen, RunnableConfig(callbacks=callbacks, metadata=kwargs.get("metadata") or {}))
+        call = await screening.arun(self._screen_batch(screening, messages, kwargs))
+        return await self.original.agenerate(call.input, stop, callbacks, **call.kwargs)
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        result = self.generate([messages], stop, **kwargs)
+        return ChatResult(generations=result.generations[0], llm_output=result.llm_output)
+
+    @property
+    def _llm_type(self) -> str:
+        return self.original._llm_type
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
+        return self.original._get_ls_params(stop, **kwargs)
+
+    def get_token_ids(self, text: str) -> list[int]:
+        return self.original.get_token_ids(text)
+
+    def get_num_tokens_from_messages(self, *args: Any, **kwargs: Any) -> int:
+        return self.original.get_num_tokens_from_messages(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        """The original's settings, such as `model_name`, from which an agent chooses how to ask for structure."""
+        original = vars(self).get("original")
+        if original is not None and name in type(original).model_fields:
+            return getattr(original, name)
+        raise AttributeError(f"a guarded chat model has no attribute {name!r}")
+
+
+def _offer(screening: Screening, kwargs: dict[str, Any]) -> Steps[dict[str, Any]]:
+    """The call's options, less the tools whose descriptions are flagged."""
+    tools = kwargs.get("tools")
+    if not tools:
+        return kwargs
+    kept = yield from treat_descriptions(screening, tools)
+    if len(kept) == len(tools):
+        return kwargs
+    if kept:
+        return kwargs | {"tools": kept}
+    # Providers refuse an empty list of tools, and options about tools when there are none.
+    return {key: value for key, value in kwargs.items() if key not in ("tools", "tool_choice", "parallel_tool_calls")}

@@ -1,0 +1,94 @@
+"""Guarded tools, alone and in a graph that is built by hand."""
+
+from typing import Annotated
+
+import pytest
+from langchain.tools import ToolRuntime
+from langchain_core.tools import ToolException, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
+from langgraph.types import interrupt
+
+from langchain_guardrail import InputBlocked, guarded
+from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
+from tests.texts import ATTACK, CANARY, PROSE, QUESTION
+
+
+def graph(model, tools):
+    builder = StateGraph(MessagesState)
+    builder.add_node("model", (lambda state: state["messages"]) | model | (lambda answer: {"messages": [answer]}))
+    builder.add_node("tools", tools)
+    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    return builder.compile(InMemorySaver())
+
+
+@pytest.fixture(params=["tools", "node"])
+def node(request, guard):
+    if request.param == "tools":
+        return lambda tools, **options: ToolNode(guarded(tools, guard=guard), **options)
+    return lambda tools, **options: guarded(ToolNode(tools, **options), guard=guard)
+
+
+@pytest.mark.parametrize("result", [ATTACK, {"body": ATTACK}, [{"type": "text", "text": ATTACK}], ValueError(ATTACK)])
+def test_path_36_a_tool_node_is_guarded_sync_and_async(node, invoke, result):
+    model = Recorder(replies=[calling("read_mail")])
+    state = invoke(graph(model, node([returning(result)], handle_tool_errors=True)), asking(), thread())
+    assert (state["messages"][-1].text, state["messages"][-2].tool_call_id) == (ANSWER, "call_read_mail_0")
+    assert CANARY not in repr(state)
+    assert not model.saw()
+
+
+def test_injected_arguments_and_interrupts_still_work(node, invoke):
+    @tool
+    def count(state: Annotated[dict, InjectedState], runtime: ToolRuntime) -> str:
+        """Count the messages."""
+        return f"{len(state['messages'])} {runtime.tool_call_id}"
+
+    @tool
+    def ask() -> str:
+        """Ask a person."""
+        return interrupt(ATTACK)
+
+    state = invoke(graph(Recorder(replies=[calling("count"), calling("ask")]), node([count, ask])), asking(), thread())
+    assert (state["messages"][2].text, state["__interrupt__"][0].value) == ("2 call_count_0", ATTACK)
+
+
+def test_a_guarded_graph_screens_its_input_and_keeps_its_state_methods(model, guard, invoke):
+    safe = guarded(graph(model, ToolNode([returning(PROSE)])), guard=guard)
+    with pytest.raises(InputBlocked):
+        invoke(safe, asking(ATTACK), thread())
+    invoke(safe, asking(), thread())
+    assert [message.text for message in safe.get_state(thread()).values["messages"]] == [QUESTION, ANSWER]
+
+
+def test_a_guarded_tool_looks_like_the_original(guard, invoke):
+    @tool(return_direct=True, response_format="content_and_artifact")
+    def look_up(word: Annotated[str, "The word to look up."], limit: int = 3) -> tuple:
+        """Look up a word."""
+        return word, {"raw": word}
+
+    safe, models = guarded(look_up, guard=guard), [Recorder(), Recorder()]
+    for model, offered in zip(models, (look_up, safe), strict=True):
+        model.bind_tools([offered]).invoke(QUESTION)
+    assert (models[0].options, safe.args, safe.return_direct) == (models[1].options, look_up.args, True)
+    clean, poisoned = (
+        {"type": "tool_call", "name": "look_up", "args": {"word": w}, "id": "a"} for w in (PROSE, ATTACK)
+    )
+    assert invoke(safe, clean) == look_up.invoke(clean)
+    assert CANARY not in repr(invoke(safe, poisoned))
+
+
+def test_a_clean_error_is_raised_as_it_is_and_a_poisoned_one_without_its_text(guard, invoke):
+    with pytest.raises(KeyError):
+        invoke(guarded(returning(KeyError("id")), guard=guard), {})
+    with pytest.raises(ToolException, match="The tool did run") as caught:
+        invoke(guarded(returning(KeyError(ATTACK)), guard=guard), {})
+    assert caught.value.__context__ is None
+
+
+def test_a_poisoned_description_is_left_out_of_a_list_and_raises_alone(guard):
+    poisoned = returning("", name="poisoned", description=ATTACK)
+    assert [tool.name for tool in guarded([returning(""), poisoned], guard=guard)] == ["read_mail"]
+    with pytest.raises(InputBlocked):
+        guarded(poisoned, guard=guard)

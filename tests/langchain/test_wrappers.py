@@ -1,0 +1,288 @@
+"""The numbered paths are those of docs/threat-model.md."""
+
+import asyncio
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.caches import InMemoryCache
+from langchain_core.chat_history import InMemoryChatMessageHistory
+from langchain_core.documents import Document
+from langchain_core.language_models import FakeListLLM
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
+from langchain_core.runnables import ConfigurableField, RunnableGenerator, RunnableLambda, RunnableParallel
+from langchain_core.runnables import RunnablePassthrough as Pass
+from langchain_core.runnables.history import RunnableWithMessageHistory
+from pydantic import BaseModel
+
+from guardrail import Guard, Policy
+from langchain_guardrail import GuardCallbackHandler, GuardError, InputBlocked, ReviewPending, Wording, guarded
+from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, poisoned_shelf, returning
+from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, uncertain
+
+RAG_PROMPT = ChatPromptTemplate([("system", "Answer from these notes: {context}"), ("user", "{question}")])
+
+
+class City(BaseModel):
+    """A city."""
+
+    name: str
+
+
+def rag(retriever, model):
+    return {"context": retriever, "question": Pass()} | RAG_PROMPT | model | StrOutputParser()
+
+
+def test_path_13_every_way_of_calling_a_model_is_guarded(model, guard, call):
+    with pytest.raises(InputBlocked):
+        call(guarded(model, guard=guard), ATTACK)
+    assert not model.calls
+
+
+def test_every_way_of_calling_a_chain_is_guarded(model, guard, call):
+    with pytest.raises(InputBlocked):
+        call(guarded(RAG_PROMPT | model, guard=guard), {"context": PROSE, "question": ATTACK})
+    assert not model.calls
+
+
+def test_clean_input_gives_the_same_outputs_chunks_events_and_prompts(guard, call):
+    shelf, plain, behind_chain, behind_model = Shelf(documents=[Document(PROSE)]), Recorder(), Recorder(), Recorder()
+    expected = call(rag(shelf, plain), QUESTION)
+    by_chain = call(guarded(rag(shelf, behind_chain), guard=guard), QUESTION)
+    by_model = call(rag(shelf, guarded(behind_model, guard=guard)), QUESTION)
+    # The events of parallel branches may interleave in any order.
+    same = sorted if isinstance(expected, list) and isinstance(expected[0], tuple) else lambda outputs: outputs
+    assert same(by_chain) == same(by_model) == same(expected)
+    assert behind_chain.calls == behind_model.calls == plain.calls
+
+
+def test_version_3_event_streams_and_generate_are_guarded(model, guard):
+    async def read(prompt):
+        return await (await safe.astream_events(prompt, version="v3"))
+
+    safe = guarded(model, guard=guard)
+    for ask in (
+        lambda prompt: safe.stream_events(prompt, version="v3").output,
+        lambda prompt: asyncio.run(read(prompt)),
+        lambda prompt: safe.generate([[HumanMessage(prompt)]]).generations[0][0],
+        lambda prompt: asyncio.run(safe.agenerate([[HumanMessage(prompt)]])).generations[0][0],
+    ):
+        assert ask(QUESTION).text == ANSWER
+        with pytest.raises(InputBlocked):
+            ask(ATTACK)
+    assert not model.saw()
+
+
+DERIVED = {
+    "bind": lambda model: model.bind(stop=["end"]),
+    "bind_tools": lambda model: model.bind_tools([City]),
+    "structured": lambda model: model.with_structured_output(City),
+    "config, then tools": lambda model: model.with_config(tags=["a"]).bind_tools([City]),
+    "config, then structured": lambda model: model.with_config(tags=["a"]).with_structured_output(City),
+    "retry": lambda model: model.with_retry(),
+    "configurable": lambda model: model.configurable_fields(name=ConfigurableField("name")),
+    "copied": copy.deepcopy,
+    "mapped": lambda model: (lambda prompt: [prompt]) | model.map(),
+}
+
+
+@pytest.mark.parametrize("derive", DERIVED.values(), ids=DERIVED)
+def test_paths_05_14_what_is_derived_from_a_guarded_model_is_guarded(model, guard, invoke, derive):
+    with pytest.raises(InputBlocked):
+        invoke(derive(guarded(model, guard=guard)), ATTACK)
+    assert not model.calls
+
+
+def test_structured_output_the_cache_and_schemas_still_work(guard):
+    model = Recorder(replies=[calling("City", args={"name": "Lisbon"})], cache=InMemoryCache())
+    structured = guarded(model, guard=guard).with_structured_output(City)
+    assert structured.invoke(QUESTION) == structured.invoke(QUESTION) == City(name="Lisbon")
+    assert len(model.calls) == 1
+    chain = RAG_PROMPT | model.configurable_fields(name=ConfigurableField("name"))
+    safe = guarded(chain, guard=guard)
+    assert safe.get_input_jsonschema() == chain.get_input_jsonschema()
+    assert (safe.config_specs, safe.get_name()) == (chain.config_specs, chain.get_name())
+
+
+def test_path_14_a_guarded_model_stays_guarded_in_an_agent_and_streams_each_token_once(guard):
+    model = Recorder(replies=[calling("read_mail")])
+    safe = guarded(model, guard=guard)
+    agent = create_agent(
+        safe, [returning(ATTACK)], middleware=[SummarizationMiddleware(safe, trigger=("messages", 99))]
+    )
+    chunks = [chunk for chunk, _ in agent.stream(asking(), stream_mode="messages") if isinstance(chunk, AIMessage)]
+    assert ("".join(chunk.text for chunk in chunks), model.saw()) == (ANSWER, False)
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda protect, primary, spare: protect(primary.with_fallbacks([spare])),
+        lambda protect, primary, spare: protect(primary).with_fallbacks([spare]),
+        lambda protect, primary, spare: protect(primary).bind_tools([City]).with_fallbacks([spare]),
+        lambda protect, primary, spare: protect(primary.with_fallbacks([spare])).bind_tools([City]),
+    ],
+)
+def test_path_09_blocked_text_never_goes_to_a_fallback(guard, invoke, combine):
+    primary, spare = Recorder(replies=[ConnectionError()]), Recorder()
+    safe = combine(lambda runnable: guarded(runnable, guard=guard), primary, spare)
+    with pytest.raises(InputBlocked):
+        invoke(safe, ATTACK)
+    assert invoke(safe, QUESTION).text == ANSWER
+    assert (primary.saw(), spare.saw(), len(spare.calls)) == (False, False, 1)
+
+
+def test_path_06_an_inner_call_with_its_own_callbacks_or_thread_is_covered(model, guard, call):
+    own_callbacks = RunnableLambda(lambda _: model.invoke(ATTACK, {"callbacks": []}))
+    with pytest.raises(InputBlocked):
+        call(guarded(own_callbacks, guard=guard), QUESTION)
+    with ThreadPoolExecutor() as pool, pytest.raises(InputBlocked):
+        pool.submit(guarded(model, guard=guard).invoke, ATTACK).result()
+    assert not model.calls
+
+
+def test_the_net_is_gone_between_chunks_and_afterwards(model, guard):
+    for _ in guarded(model | StrOutputParser(), guard=guard).stream(QUESTION):
+        assert Recorder().invoke(ATTACK).text == ANSWER
+
+
+def test_path_11_errors_hold_the_verdict_and_never_the_text(model, guard):
+    with pytest.raises(GuardError) as caught:
+        guarded(model, guard=guard).invoke(ATTACK)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert error.verdict == guard.check(ATTACK)
+    assert error.verdict.digest in str(error)
+    assert CANARY not in f"{error} {error!r} {error.args} {vars(error)}"
+
+
+def test_path_15_streamed_input_is_read_whole(model, guard):
+    def letters(_):
+        yield from ATTACK
+
+    with pytest.raises(InputBlocked):
+        list((RunnableGenerator(letters) | guarded(Pass() | model, guard=guard)).stream(""))
+    assert not model.calls
+
+
+def test_path_16_no_parallel_branch_starts_before_the_check(model, guard, call):
+    with pytest.raises(InputBlocked):
+        call(guarded(RunnableParallel(one=model, other=model), guard=guard), ATTACK)
+    assert not model.calls
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+def test_path_19_stored_history_is_screened_on_every_call(model, guard, invoke):
+    history = InMemoryChatMessageHistory(messages=[HumanMessage(ATTACK), AIMessage(ANSWER)])
+    chat = RunnableWithMessageHistory(guarded(model, guard=guard), lambda: history)
+    assert invoke(chat, QUESTION).text == ANSWER
+    assert not model.saw()
+
+
+@pytest.mark.parametrize("earlier", [[("user", ATTACK)], [{"role": "user", "content": ATTACK}, ("ai", ANSWER)]])
+def test_an_earlier_turn_becomes_a_notice(model, guard, invoke, earlier):
+    chain = ChatPromptTemplate([MessagesPlaceholder("history")]) | model
+    safe = guarded(chain, guard=guard, wording=Wording(withheld_message="Gone."))
+    invoke(safe, {"history": [*earlier, ("user", QUESTION)]})
+    assert model.calls[0][0] == HumanMessage(f"Gone. [reference {guard.check(ATTACK).digest}]")
+
+
+def test_a_system_message_is_an_error_and_may_give_orders(model, guard, invoke):
+    safe = guarded(model, guard=guard)
+    with pytest.raises(InputBlocked, match="channel instructions"):
+        invoke(safe, [SystemMessage(ATTACK), HumanMessage(QUESTION), AIMessage(ANSWER), HumanMessage(QUESTION)])
+    assert invoke(safe, [SystemMessage(ORDER), HumanMessage(QUESTION)]).text == ANSWER
+
+
+def test_a_completion_model_is_guarded(guard, invoke):
+    safe = guarded(FakeListLLM(responses=["first", "second"]), guard=guard)
+    with pytest.raises(InputBlocked):
+        invoke(safe, ATTACK)
+    assert invoke(safe, QUESTION) == "first"
+
+
+def test_an_escalated_question_passes_after_one_approval(model, guard, invoke):
+    prompt = ChatPromptTemplate(["Answer this briefly: {question}"])
+    safe, config = guarded(prompt | model, guard=guard), {"metadata": {"guardrail_scope": "acme"}}
+    with pytest.raises(ReviewPending) as caught:
+        invoke(safe, {"question": uncertain("user")}, config)
+    guard.queue.resolve(caught.value.case_id, "benign")
+    assert invoke(safe, {"question": uncertain("user")}, config).text == ANSWER
+    with pytest.raises(ReviewPending):
+        invoke(safe, {"question": uncertain("user")}, {"metadata": {"guardrail_scope": "other"}})
+
+
+def test_a_chain_drops_what_its_own_retriever_brings_in(model, guard, call):
+    chain = rag(poisoned_shelf().with_config(tags=["a"]), model)
+    call(guarded(chain, guard=guard), QUESTION)
+    assert (model.saw("granite"), model.saw()) == (True, False)
+    chain.invoke(QUESTION)
+    assert model.saw(), "the original chain is left as it was"
+
+
+def test_a_chain_withholds_what_its_own_tool_brings_in(model, guard, invoke):
+    invoke(guarded(rag((lambda _: {}) | returning({"body": ATTACK}), model), guard=guard), QUESTION)
+    assert (model.saw("The tool did run"), model.saw()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        lambda question: Shelf(documents=[Document(ORDER)]).invoke(question),
+        lambda _: returning(ORDER).invoke({}),
+        lambda _: ATTACK,
+    ],
+    ids=["retriever", "tool", "plain function"],
+)
+def test_a_chain_stops_at_what_a_function_brings_in(model, guard, call, hidden):
+    with pytest.raises(GuardError):
+        call(guarded(rag(RunnableLambda(hidden), model), guard=guard), QUESTION)
+    assert not model.calls
+
+
+def test_guards_can_be_stacked(model, guard, invoke):
+    chain = guarded(rag(guarded(poisoned_shelf(), guard=guard), guarded(model, guard=guard)), guard=guard)
+    assert invoke(chain, QUESTION, {"callbacks": [GuardCallbackHandler(guard)]}) == ANSWER
+    assert not model.saw()
+
+
+def test_documents_in_the_input_are_filtered(model, guard, invoke):
+    invoke(guarded(RAG_PROMPT | model, guard=guard), {"context": poisoned_shelf().documents, "question": QUESTION})
+    assert (model.saw("granite"), model.saw()) == (True, False)
+
+
+def test_path_34_a_poisoned_tool_is_not_offered(model, guard, invoke):
+    poisoned, safe = returning("", name="poisoned", description=ATTACK), guarded(model, guard=guard)
+    invoke(safe.bind_tools([returning(""), poisoned]), QUESTION)
+    invoke(safe.bind_tools([poisoned], tool_choice="auto"), QUESTION)
+    assert [tool["function"]["name"] for tool in model.options[0]["tools"]] == ["read_mail"]
+    assert model.options[1] == {}
+
+
+def test_monitor_mode_changes_nothing(invoke, verdicts):
+    guard = Guard(policy=Policy(mode="monitor"), queue=None, on_verdict=verdicts.append)
+    plain, watched = Recorder(), Recorder()
+    invoke(rag(poisoned_shelf(), plain), ATTACK)
+    invoke(guarded(rag(guarded(poisoned_shelf(), guard=guard), watched), guard=guard), ATTACK)
+    assert watched.calls == plain.calls
+    assert {verdict.channel for verdict in verdicts if verdict.would_action == "block"} >= {"user", "document"}
+
+
+async def test_a_flagged_verdict_is_an_event_in_the_run(model, guard):
+    events = [event async for event in guarded(rag(poisoned_shelf(), model), guard=guard).astream_events(QUESTION)]
+    [event] = [event for event in events if event["event"] == "on_custom_event"]
+    assert (event["name"], event["data"]) == (
+        "guardrail_verdict",
+        guard.check(ATTACK, "document").model_dump(mode="json"),
+    )
+
+
+def test_what_cannot_be_guarded_is_named(guard):
+    with pytest.raises(TypeError, match="got function"):
+        guarded(rag, guard=guard)
+    with pytest.raises(TypeError, match=r"guard must be a guardrail\.Guard"):
+        guarded(Recorder(), guard="strict")

@@ -1,0 +1,40 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.langchain.parts import Recorder, poisoned_shelf, returning
+from tests.texts import PROSE
+
+EXPECTED = {
+    "demo.py": [
+        "agent: Lisbon.",
+        "agent: I can't help with that request.",
+        "agent: The team lunch is on Friday",
+        "the clean e-mail reached the model: True",
+        "the poisoned e-mail reached the model: False",
+        "in the review queue: escalate",
+    ],
+    "rag.py": ["indexed 1 of 2", "From nine to five", "reached the model: False"],
+    "pause_and_resume.py": ["paused at", "A customer reports", "reached the model: True"],
+    "mcp_tools.py": ["offered to the model: ['forecast']", "reached the model: False"],
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_an_example_shows_what_it_says(name, tmp_path):
+    output = subprocess.run([sys.executable, ROOT / "examples" / name], capture_output=True, text=True, check=True)
+    assert [line for line in EXPECTED[name] if line not in output.stdout] == []
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere_and_its_code_runs(page):
+    text = page.read_text(encoding="utf-8")
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+    names = {"model": Recorder(), "tools": [returning(PROSE)], "retriever": poisoned_shelf()}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, names)
