@@ -1,23 +1,24 @@
 """A callback handler that stops any model call which holds flagged text."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 
 from guardrail import Channel, Guard
 
 from .errors import error_for
-from .screening import Screen, Screening, enclosing, gravest, output_is_treated
+from .screening import Screen, Screening, enclosing, gravest
 from .treatments.messages import find_withheld
-from .treatments.tools import ToolCall
-from .walker import Piece, description_piece, document_pieces
+from .walker import Piece, description_piece, document_pieces, result_pieces
+
+_innermost_net: ContextVar["Net | None"] = ContextVar("guardrail_net", default=None)
+register_configure_hook(_innermost_net, inheritable=True)
 
 
 class GuardCallbackHandler(BaseCallbackHandler):
@@ -35,99 +36,98 @@ class GuardCallbackHandler(BaseCallbackHandler):
 
     def __init__(self, guard: Guard | None = None) -> None:
         self._screen = Screen.of(guard)
-        self._running: dict[UUID, tuple[Screening, str | None]] = {}
+        self._running: dict[UUID, tuple[dict[str, Any], str | None]] = {}
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **run: Any) -> None:
-        screening = self._screening(run)
+        screening = self._before_model(run)
         for conversation in messages:
             for withheld in screening.run(find_withheld(screening, conversation, new=True)).values():
                 raise error_for(gravest(withheld.flags))
         parameters = run.get("invocation_params") or {}
-        _require_clean(screening, map(description_piece, parameters.get("tools") or parameters.get("functions") or ()))
+        if tools := parameters.get("tools") or parameters.get("functions"):
+            _require_clean(screening, map(description_piece, tools))
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
-        _require_clean(self._screening(run), (Piece(prompt, Channel.USER) for prompt in prompts))
+        _require_clean(self._before_model(run), (Piece(prompt, Channel.USER) for prompt in prompts))
 
     # Documents and results are screened as they arrive: merged into a prompt, their orders would look like the user's.
 
     def on_retriever_start(self, serialized: Any, query: str, *, run_id: UUID, **run: Any) -> None:
-        self._start(run_id, run, None)
-
-    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **run: Any) -> None:
-        if started := self._running.pop(run_id, None):
-            pieces = [piece for document in documents for piece in document_pieces(document)]
-            _require_clean(started[0], pieces)
-            started[0].admit(pieces)
+        self._running[run_id] = run, None
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **run: Any) -> None:
-        self._start(run_id, run, serialized.get("name"))
+        self._running[run_id] = run, serialized.get("name")
 
-    def on_tool_end(self, output: Any, *, run_id: UUID, **run: Any) -> None:
-        if started := self._running.pop(run_id, None):
-            call = ToolCall(*started)
-            started[0].run(call.treat(output))
-            if call.flags:
-                raise error_for(gravest(call.flags))
+    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
+        run, _source = self._running.pop(run_id, ({}, None))
+        self._arrived(run, (piece for document in documents for piece in document_pieces(document)))
 
-    def on_retriever_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        run, tool = self._running.pop(run_id, ({}, None))
+        # A message keeps its channel wherever it is sent, so a wrapper that will treat it need not be reminded.
+        if not (isinstance(output, ToolMessage) and _treating_net()):
+            self._arrived(run, result_pieces(output, tool))
+
+    def on_retriever_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._running.pop(run_id, None)
 
     on_tool_error = on_retriever_error
 
-    def _start(self, run_id: UUID, run: dict[str, Any], source: str | None) -> None:
-        if not output_is_treated.get():
-            self._running[run_id] = self._screening(run), source
+    def _arrived(self, run: dict[str, Any], pieces: Iterable[Piece]) -> None:
+        if (net := _treating_net()) is None:
+            _require_clean(self._screening(run), pieces, admit=True)
+        elif net is self:
+            net.untreated += pieces
+
+    def _before_model(self, run: dict[str, Any]) -> Screening:
+        return self._screening(run)
 
     def _screening(self, run: dict[str, Any]) -> Screening:
         return Screening(self._screen, {"metadata": run.get("metadata") or {}})
 
 
-def _require_clean(screening: Screening, pieces: Iterable[Piece]) -> None:
-    if flags := screening.run(screening.flags(pieces, new=True)):
-        raise error_for(gravest(flags))
-
-
-_net: ContextVar["Net | None"] = ContextVar("guardrail_net", default=None)
-register_configure_hook(_net, inheritable=True)
-
-
 class Net(GuardCallbackHandler):
-    """The handler under a guarded chain or agent, for text that arrives by a way that could not be wrapped."""
+    """The handler under every wrapper and agent, for text that reaches a model by a way that could not be wrapped.
 
-    def __init__(self, screening: Screening) -> None:
+    As a context manager it covers every run that starts inside, even one that is given callbacks of its own.
+
+    Args:
+        screening: The wrapper's.
+        treating: The wrapper will treat the output of the tool or retriever that runs under this net. So nothing is
+            raised as results arrive, only if a model starts before they have been treated.
+    """
+
+    def __init__(self, screening: Screening, *, treating: bool = False) -> None:
         self._running = {}
-        self._own = screening
-        self._left_to_caller: list[Piece] = []
+        self._outer = screening
+        self.treating = treating
+        self.untreated: list[Piece] = []
 
-    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **run: Any) -> None:
-        if run_id not in self._running:
-            self._left_to_caller += [document_pieces(document)[0] for document in documents]
-        super().on_retriever_end(documents, run_id=run_id, **run)
+    def __enter__(self) -> None:
+        self._tokens = _innermost_net.set(self), enclosing.set(self._outer)
 
-    def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **run: Any) -> None:
-        if self._left_to_caller:
-            self._screen_early("\n".join(message.text for conversation in messages for message in conversation))
-        super().on_chat_model_start(serialized, messages, **run)
+    def __exit__(self, *_: object) -> None:
+        _innermost_net.reset(self._tokens[0])
+        enclosing.reset(self._tokens[1])
 
-    def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
-        self._screen_early("\n".join(prompts))
-        super().on_llm_start(serialized, prompts, **run)
-
-    def _screen_early(self, prompt: str) -> None:
-        """A tool or retriever is showing documents to a model of its own, before its caller could treat them."""
-        used = [piece for piece in self._left_to_caller if piece.text in prompt]
-        _require_clean(self._own, used)
-        self._own.admit(used)
-
-    @contextmanager
-    def cast(self) -> Iterator[None]:
-        """Cover every run that starts in this context, even one that is given callbacks of its own."""
-        tokens = _net.set(self), enclosing.set(self._own)
-        try:
-            yield
-        finally:
-            _net.reset(tokens[0])
-            enclosing.reset(tokens[1])
+    def _before_model(self, run: dict[str, Any]) -> Screening:
+        screening = self._screening(run)
+        if self.untreated:
+            _require_clean(screening, self.untreated, admit=True)
+        return screening
 
     def _screening(self, run: dict[str, Any]) -> Screening:
-        return self._own
+        return Screening(self._outer.screen, {"metadata": run.get("metadata") or {}}, self._outer)
+
+
+def _treating_net() -> Net | None:
+    net = _innermost_net.get()
+    return net if net and net.treating else None
+
+
+def _require_clean(screening: Screening, pieces: Iterable[Piece], *, admit: bool = False) -> None:
+    pieces = list(pieces)
+    if flags := screening.run(screening.flags(pieces, new=True)):
+        raise error_for(gravest(flags))
+    if admit:
+        screening.admit(pieces)

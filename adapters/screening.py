@@ -4,8 +4,7 @@ Treatments are generators that yield a `Check` and are sent its `Verdict`. `Scre
 them, so every treatment is written once and works both synchronously and asynchronously.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -20,7 +19,7 @@ from langchain_core.runnables.config import (
     var_child_runnable_config,
 )
 
-from guardrail import Action, Channel, Guard, Verdict
+from guardrail import Action, Cause, Channel, Guard, Verdict
 
 from .walker import Piece
 from .wording import Wording
@@ -29,7 +28,7 @@ T = TypeVar("T")
 
 SCOPE_KEY, SUBJECT_KEY = "guardrail_scope", "guardrail_subject"
 EVENT_NAME = "guardrail_verdict"
-_SHORTEST_MERGED = 12  # characters; a shorter text may turn up in a template by chance
+_SHORTEST_MERGED = 60  # characters; shorter texts could be chosen so that taking them out breaks up an attack
 
 
 class Check(NamedTuple):
@@ -77,32 +76,22 @@ class Screen:
 
 
 enclosing: ContextVar["Screening | None"] = ContextVar("guardrail_screening", default=None)
-output_is_treated: ContextVar[bool] = ContextVar("guardrail_output_is_treated", default=False)
-
-
-@contextmanager
-def treated_by_caller() -> Iterator[None]:
-    """Run a tool or retriever whose output will be treated, so that a callback handler does not raise first."""
-    token = output_is_treated.set(True)
-    try:
-        yield
-    finally:
-        output_is_treated.reset(token)
 
 
 class Screening:
     """One call: whose it is, and what has passed so far. Doors inside a guarded chain or agent share the latter."""
 
-    def __init__(self, screen: Screen, config: RunnableConfig | None = None) -> None:
+    def __init__(self, screen: Screen, config: RunnableConfig | None = None, outer: "Screening | None" = None) -> None:
         self.screen = screen
         self._given_config = config or {}
-        outer = enclosing.get()
+        outer = outer or enclosing.get()
         self.scope: str | None = self._setting(SCOPE_KEY, outer.scope if outer else None)
         self.subject: str | None = self._setting(SUBJECT_KEY, outer.subject if outer else None)
         if outer and (outer.screen.guard is not screen.guard or outer.scope != self.scope):
             outer = None
-        self._passed: set[tuple[Channel, str]] = outer._passed if outer else set()
-        self._ingredients: set[str] = outer._ingredients if outer else set()
+        self._is_inner = outer is not None
+        self._passed: set[tuple[str, Channel, str | None]] = outer._passed if outer else set()
+        self._ingredients: dict[str, None] = outer._ingredients if outer else {}
         self.is_approved: Callable[[Piece], bool] | None = outer.is_approved if outer else None
 
     @cached_property
@@ -127,24 +116,24 @@ class Screening:
                     if not verdict.allowed:
                         flags.append(Flag(piece, verdict))
                         continue
-            self._passed.add((whole.channel, whole.text))
+            self._passed.add(whole[:3])
         return flags
 
     def is_cleared(self, text: str, channel: Channel, source: str | None = None, *, ask_guard: bool = True) -> bool:
         """Whether a text is known to pass, without a check."""
-        if (channel, text) in self._passed:
+        if (text, channel, source) in self._passed:
             return True
         if ask_guard and self.screen.guard.still_allows(text, channel, source, self.scope):
-            self._passed.add((channel, text))
+            self._passed.add((text, channel, source))
             return True
         return self.screen.wording.wrote(text)
 
     def admit(self, pieces: Iterable[Piece]) -> None:
         """Note pieces that have passed or are trusted, and that a template may merge with others."""
         for piece in pieces:
-            self._passed.add((piece.channel, piece.text))
-            if piece.readable and len(piece.text) >= _SHORTEST_MERGED:
-                self._ingredients.add(piece.text)
+            self._passed.add(piece[:3])
+            if piece.readable and piece.channel is not Channel.USER and len(piece.text) >= _SHORTEST_MERGED:
+                self._ingredients[piece.text] = None
 
     def run(self, steps: Steps[T]) -> T:
         guard, verdict = self.screen.guard, None
@@ -155,9 +144,9 @@ class Screening:
                     verdict = guard.check(piece.text, record=record, **self._origin(piece))
                 else:
                     verdict = guard.check_unreadable(piece.text, **self._origin(piece))
-                if record and verdict.noteworthy:
+                if event := self._note(piece, verdict, record):
                     manager = get_callback_manager_for_config(self.config)
-                    manager.on_custom_event(EVENT_NAME, verdict.model_dump(mode="json"), run_id=manager.parent_run_id)
+                    manager.on_custom_event(EVENT_NAME, event, run_id=manager.parent_run_id)
         except StopIteration as finished:
             result: T = finished.value
             return result
@@ -171,13 +160,18 @@ class Screening:
                     verdict = await guard.acheck(piece.text, record=record, **self._origin(piece))
                 else:
                     verdict = guard.check_unreadable(piece.text, **self._origin(piece))
-                if record and verdict.noteworthy:
+                if event := self._note(piece, verdict, record):
                     manager = get_async_callback_manager_for_config(self.config)
-                    data = verdict.model_dump(mode="json")
-                    await manager.on_custom_event(EVENT_NAME, data, run_id=manager.parent_run_id)
+                    await manager.on_custom_event(EVENT_NAME, event, run_id=manager.parent_run_id)
         except StopIteration as finished:
             result: T = finished.value
             return result
+
+    def _note(self, piece: Piece, verdict: Verdict, record: bool) -> dict[str, Any] | None:
+        """Remember a reviewer's approval, and return the event that the run should be shown, if any."""
+        if verdict.cause is Cause.REVIEWER and verdict.allowed:
+            self._ingredients[piece.text] = None
+        return verdict.model_dump(mode="json") if record and verdict.noteworthy else None
 
     def _origin(self, piece: Piece) -> dict[str, Any]:
         return {"channel": piece.channel, "source": piece.source, "scope": self.scope, "subject": self.subject}
@@ -192,13 +186,14 @@ class Screening:
         return inherited
 
     def _unscreened_part(self, piece: Piece) -> Piece:
-        """A prompt less the texts that were screened before a template merged them into it.
+        """A prompt less the documents, results and approved texts that a template merged into it.
 
-        Otherwise an approved question would need a second approval inside each prompt that it is put in.
+        They have been judged on their own channel, and an approved one would otherwise need a second approval. A
+        caller's input is never cut, nor cut out: whoever wrote it could choose pieces that take an attack apart.
         """
-        if not (self._ingredients and piece.readable and piece.channel in (Channel.USER, Channel.INSTRUCTIONS)):
+        if not (self._is_inner and piece.readable and piece.channel in (Channel.USER, Channel.INSTRUCTIONS)):
             return piece
         text = piece.text
-        for ingredient in sorted(self._ingredients.copy(), key=len, reverse=True):
+        for ingredient in list(self._ingredients):
             text = text.replace(ingredient, "\n", 1)
         return piece if text == piece.text else piece._replace(text=text)

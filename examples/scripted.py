@@ -5,11 +5,11 @@ from typing import Any, Self
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 
 class ScriptedModel(BaseChatModel):
-    replies: list[AIMessage | str]
+    replies: list[InstanceOf[AIMessage] | str]
     read: list[str] = Field(default_factory=list)
     """The text of every message that it was sent."""
     offered: list[str] = Field(default_factory=list)

@@ -12,17 +12,18 @@ from langchain_core.messages import ToolMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, Overwrite
 
-from guardrail import Channel, Guard
+from guardrail import Cause, Channel, Guard, Verdict
 
 from ..callbacks import Net
-from ..errors import GuardError
+from ..errors import GuardError, error_for
+from ..records import fields_of
 from ..screening import Screen, Screening, Steps, gravest
-from ..treatments.messages import find_withheld, with_replacements
+from ..treatments.messages import find_withheld, treat_messages, with_replacements
 from ..treatments.tools import ToolCall, treat_descriptions
 from ..walker import message_pieces
 from ..wording import Wording, signed
 from .pausing import GuardPause
-from .state import HELD, begin, ending_turn, to_hold
+from .state import FAILED, HELD, GuardState, begin, ending_turn, to_hold
 
 logger = logging.getLogger("guardrail")
 
@@ -69,7 +70,7 @@ class GuardGate(Middleware):
         treated = screening.run(_treat_request(screening, request))
         if isinstance(treated, ExtendedModelResponse):
             return treated
-        with Net(screening).cast():
+        with Net(screening):
             return handler(treated)
 
     async def awrap_model_call(self, request: Request, handler: Callable[[Request], Awaitable[Any]]) -> Any:
@@ -77,7 +78,7 @@ class GuardGate(Middleware):
         treated = await screening.arun(_treat_request(screening, request))
         if isinstance(treated, ExtendedModelResponse):
             return treated
-        with Net(screening).cast():
+        with Net(screening):
             return await handler(treated)
 
     def _begin_request(self, request: Request) -> Screening:
@@ -86,6 +87,8 @@ class GuardGate(Middleware):
 
 class GuardEntrance(GuardGate):
     """Treats text as it enters the state, from the caller or from a tool, before other middleware can read it."""
+
+    state_schema = GuardState
 
     def __init__(self, screen: Screen, pausing: bool) -> None:
         super().__init__(screen)
@@ -105,19 +108,19 @@ class GuardEntrance(GuardGate):
         screening = begin(self._screen, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
         try:
-            with Net(screening).cast():
-                return self._with_held(screening, call, call.run(lambda: handler(request)))
+            result = call.run(lambda: handler(request), Net(screening, treating=True))
         except GuardError as error:
             return self._stopped(request, error)
+        return self._with_held(screening, request, call, result)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         screening = begin(self._screen, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
         try:
-            with Net(screening).cast():
-                return self._with_held(screening, call, await call.arun(lambda: handler(request)))
+            result = await call.arun(lambda: handler(request), Net(screening, treating=True))
         except GuardError as error:
             return self._stopped(request, error)
+        return self._with_held(screening, request, call, result)
 
     def _begin_request(self, request: Request) -> Screening:
         screening = super()._begin_request(request)
@@ -130,18 +133,19 @@ class GuardEntrance(GuardGate):
         notice, call = signed(self._screen.wording.withheld_result, error.verdict), request.tool_call
         return ToolMessage(notice, name=call["name"], tool_call_id=call["id"], status="error")
 
-    def _with_held(self, screening: Screening, call: ToolCall, result: Any) -> Any:
+    def _with_held(self, screening: Screening, request: ToolCallRequest, call: ToolCall, result: Any) -> Any:
         """The result, and the escalated originals for `GuardPause`. Pausing here would run the tool twice."""
-        if not (call.withheld and self._can_pause(screening)):
+        first, *rest = result if isinstance(result, list) and result else [result]
+        leaves_agent = getattr(request.tool, "return_direct", False) or getattr(first, "graph", None)
+        if not call.withheld or leaves_agent or not self._can_pause(screening):
             return result
         for withheld in call.withheld:
             withheld.replacement.id = withheld.replacement.id or str(uuid4())
         held = {HELD: to_hold(call.withheld)}
         if not held[HELD]:
             return result
-        first, *rest = result if isinstance(result, list) else [result]
         command = first if isinstance(first, Command) else Command(update={"messages": [first]})
-        command = replace(command, update={**(command.update or {}), **held})
+        command = replace(command, update={**fields_of(command.update), **held})
         return [command, *rest] if rest else command
 
     def _can_pause(self, screening: Screening) -> bool:
@@ -172,24 +176,35 @@ def _treat_state(
     screening: Screening, state: Mapping[str, Any], *, new: bool, pausing: bool
 ) -> Steps[dict[str, Any] | None]:
     """Replace flagged messages under their own ids, or they would stay in the checkpoint and come back next turn."""
-    found = (yield from find_withheld(screening, state["messages"], new=new)).values()
+    found = list((yield from find_withheld(screening, state["messages"], new=new)).values())
+    prompt = next((withheld for withheld in found if withheld.is_prompt), None)
+    if prompt and gravest(prompt.flags).cause is Cause.DETECTOR_ERROR:
+        # The turn ends here, so a history that could not be read just now need not be lost.
+        found = [w for w in found if w is prompt or gravest(w.flags).cause is not Cause.DETECTOR_ERROR]
     replacements = [withheld.replacement for withheld in found]
     held = to_hold(found) if pausing else []
     update: dict[str, Any] = {"messages": replacements} if replacements else {}
-    prompt = next((withheld for withheld in found if withheld.is_prompt), None)
-    if prompt and not any(entry["is_prompt"] for entry in held):
+    if instruction := next((withheld for withheld in found if withheld.is_instruction), None):
+        update[FAILED], held = gravest(instruction.flags).model_dump(mode="json"), []
+    elif prompt and not any(entry["is_prompt"] for entry in held):
         update, held = ending_turn(screening.screen, state, gravest(prompt.flags), replacements), []
+    if new and state.get(FAILED):
+        update.setdefault(FAILED, None)
     if pausing and (held or state.get(HELD)):
         update[HELD] = Overwrite(held)  # a new turn abandons an unanswered pause, whose text stays withheld
     return update or None
 
 
 def _treat_request(screening: Screening, request: Request) -> Steps[Request | ExtendedModelResponse[Any]]:
+    if failed := request.state.get(FAILED):
+        raise error_for(Verdict.model_validate(failed))
     if request.system_message:
-        yield from find_withheld(screening, [request.system_message], new=False)
+        yield from treat_messages(screening, [request.system_message])
     if found := (yield from find_withheld(screening, request.messages, new=False)):
         stored = {message.id for message in request.state["messages"]}
         for withheld in found.values():
+            if withheld.is_instruction:
+                raise error_for(gravest(withheld.flags))
             if withheld.is_prompt and withheld.original.id in stored:
                 update = ending_turn(screening.screen, request.state, gravest(withheld.flags), [])
                 refusal = ModelResponse[Any](result=update.pop("messages"))

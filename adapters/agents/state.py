@@ -14,7 +14,7 @@ from ..screening import Screen, Screening, gravest
 from ..treatments.messages import Withheld
 from ..walker import Piece
 
-HELD, APPROVED = "guardrail_held", "guardrail_approved"
+HELD, APPROVED, FAILED = "guardrail_held", "guardrail_approved", "guardrail_failed"
 
 
 class Held(TypedDict):
@@ -27,7 +27,12 @@ class Held(TypedDict):
     verdicts: list[dict[str, Any]]
 
 
-class PausingState(AgentState[Any]):
+class GuardState(AgentState[Any]):
+    guardrail_failed: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
+    """The verdict on a system message of this turn. It is raised a step later, once the message has left the state."""
+
+
+class PausingState(GuardState):
     guardrail_held: NotRequired[Annotated[list[Held], PrivateStateAttr, operator.add]]
     guardrail_approved: NotRequired[Annotated[list[str], PrivateStateAttr]]
 

@@ -1,5 +1,6 @@
-"""Treat whatever a chain or a model is invoked with."""
+"""Treat whatever a chain is invoked with."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,24 +11,35 @@ from langchain_core.prompt_values import ChatPromptValue, PromptValue
 from guardrail import Channel
 
 from ..errors import error_for
+from ..records import fields_of, with_fields
 from ..screening import Screening, Steps, gravest
 from ..walker import Piece
 from .documents import treat_documents
 from .messages import treat_messages
 
 _ROLES = ("human", "user", "ai", "assistant", "system", "developer", "tool", "function")
+_ENCODED_FILE = re.compile(r"(data:[\w/;=+.-]*,)?[A-Za-z0-9+/=]{1000,}")
 
 
 def treat_input(screening: Screening, value: Any) -> Steps[Any]:
     """The input as the chain may have it, or the same object if it is clean.
 
-    Strings are the user's, and raise when flagged. Other objects are screened once a template has made text of them.
+    Strings are the user's, and raise when flagged. Other objects, and encoded files, are screened at the model,
+    where the template has shown what they are.
     """
-    if isinstance(value, str):
-        pieces = [Piece(value, Channel.USER)]
-        if flags := (yield from screening.flags(pieces, new=True)):
+    if isinstance(value, BaseMessage | Document | PromptValue) or not fields_of(value):
+        return (yield from _value(screening, value))
+    return (yield from _record(screening, value))
+
+
+def _value(screening: Screening, value: Any) -> Steps[Any]:
+    if isinstance(value, str) and not _ENCODED_FILE.fullmatch(value):
+        if flags := (yield from screening.flags([Piece(value, Channel.USER)], new=True)):
             raise error_for(gravest(flags))
-        screening.admit(pieces)
+    elif isinstance(value, Mapping):
+        return (yield from _record(screening, value))
+    elif isinstance(value, list | tuple) and value:
+        return (yield from _sequence(screening, value))
     elif isinstance(value, PromptValue):
         messages = value.to_messages()
         if (treated := (yield from treat_messages(screening, messages))) is not messages:
@@ -37,36 +49,42 @@ def treat_input(screening: Screening, value: Any) -> Steps[Any]:
     elif isinstance(value, Document):
         documents = yield from treat_documents(screening, [value], stamp=False)
         return documents[0] if documents else Document(screening.screen.wording.redacted)
-    elif isinstance(value, Mapping):
-        items = yield from _each(screening, list(value.values()))
-        if items is not None:
-            return dict(zip(value, items, strict=True))
-    elif isinstance(value, list | tuple) and value:
-        return (yield from _sequence(screening, value))
     return value
+
+
+def _record(screening: Screening, record: Any) -> Steps[Any]:
+    return with_fields(record, (yield from _changes(screening, fields_of(record))))
 
 
 def _sequence(screening: Screening, items: list[Any] | tuple[Any, ...]) -> Steps[Any]:
     if all(isinstance(item, Document) for item in items):
         return (yield from treat_documents(screening, items, stamp=False))
-    if any(map(_is_message, items)) and all(isinstance(item, str) or _is_message(item) for item in items):
-        messages = convert_to_messages(items)
+    if messages := _as_messages(items):
         treated = yield from treat_messages(screening, messages)
         return items if treated is messages else treated
-    return (yield from _each(screening, items)) or items
+    changes = yield from _changes(screening, dict(enumerate(items)))
+    return [changes.get(index, item) for index, item in enumerate(items)] if changes else items
 
 
-def _each(screening: Screening, items: list[Any] | tuple[Any, ...]) -> Steps[list[Any] | None]:
-    """The treated items, or None if none changed."""
-    treated = []
-    for item in items:
-        treated.append((yield from treat_input(screening, item)))  # noqa: PERF401 (a comprehension cannot yield)
-    return None if all(new is old for new, old in zip(treated, items, strict=True)) else treated
+def _changes(screening: Screening, values: Mapping[Any, Any]) -> Steps[dict[Any, Any]]:
+    changes = {}
+    for key, value in values.items():
+        if (treated := (yield from _value(screening, value))) is not value:
+            changes[key] = treated
+    return changes
+
+
+def _as_messages(items: list[Any] | tuple[Any, ...]) -> list[BaseMessage] | None:
+    if not (any(map(_is_message, items)) and all(isinstance(item, str) or _is_message(item) for item in items)):
+        return None
+    try:
+        return convert_to_messages(items)
+    except (KeyError, ValueError):  # data that only looks like messages
+        return None
 
 
 def _is_message(item: Any) -> bool:
-    if isinstance(item, Mapping):
-        return "content" in item and item.get("role", item.get("type")) in _ROLES
-    if isinstance(item, list | tuple):
-        return len(item) == 2 and item[0] in _ROLES and isinstance(item[1], str | list)
+    match item:
+        case {"role": str(role), "content": _} | {"type": str(role), "content": _} | [str(role), str() | list()]:
+            return role in _ROLES
     return isinstance(item, BaseMessage)

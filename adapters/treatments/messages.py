@@ -23,9 +23,14 @@ class Withheld(NamedTuple):
     is_prompt: bool = False
     """Whether it is the user's new prompt, without which there is nothing to answer."""
 
+    @property
+    def is_instruction(self) -> bool:
+        """A flagged system message is an error: the developer's instructions are never silently changed."""
+        return channel_of(self.original) is Channel.INSTRUCTIONS
+
 
 def find_withheld(screening: Screening, messages: Sequence[BaseMessage], *, new: bool) -> Steps[dict[int, Withheld]]:
-    """The messages that may not pass, by position. A flagged system message raises: it is never silently changed.
+    """The messages that may not pass, by position.
 
     With `new`, the messages after the model's last answer are recorded as new traffic.
     """
@@ -44,8 +49,6 @@ def find_withheld(screening: Screening, messages: Sequence[BaseMessage], *, new:
         if channel is Channel.TOOL:
             source = message.name or tools_called.get(getattr(message, "tool_call_id", None))
         flags = yield from screening.flags(message_pieces(message, channel, source), new=is_new)
-        if flags and channel is Channel.INSTRUCTIONS:
-            raise error_for(gravest(flags))
         if flags:
             replacement = yield from replace(screening, message, flags)
             found[index] = Withheld(message, replacement, flags, index == prompt)
@@ -53,10 +56,13 @@ def find_withheld(screening: Screening, messages: Sequence[BaseMessage], *, new:
 
 
 def treat_messages(screening: Screening, messages: Sequence[BaseMessage]) -> Steps[Sequence[BaseMessage]]:
-    """The conversation as a model may see it, or the same object if it is clean. A flagged new prompt raises."""
+    """The conversation as a model may see it, or the same object if it is clean.
+
+    A flagged new prompt or system message raises.
+    """
     found = yield from find_withheld(screening, messages, new=True)
     for withheld in found.values():
-        if withheld.is_prompt:
+        if withheld.is_prompt or withheld.is_instruction:
             raise error_for(gravest(withheld.flags))
     return with_replacements(messages, found) if found else messages
 

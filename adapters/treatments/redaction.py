@@ -58,11 +58,15 @@ def _parse(text: str) -> tuple[Any, Callable[[Any], str]] | None:
     with suppress(yaml.YAMLError, ValueError):
         # Aliases can make a small text into endless data.
         if not any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
-            data, write = yaml.safe_load(text), partial(yaml.safe_dump, allow_unicode=True, sort_keys=False)
+            data = yaml.safe_load(text)
             # Much prose happens to parse as YAML, and would not come back as it was.
-            if isinstance(data, list | dict) and Tokens(write(data)).words == Tokens(text).words:
-                return data, write
+            if isinstance(data, list | dict) and Tokens(_as_yaml(data)).words == Tokens(text).words:
+                return data, _as_yaml
     return None
+
+
+def _as_yaml(data: Any) -> str:
+    return yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
 
 
 def _cut_data(value: Any, whole: Piece, mark: str) -> Steps[Any]:
@@ -93,7 +97,8 @@ def _trial(part: Any, whole: Piece) -> Check:
 
 
 def _cut_passages(text: str, verdict: Verdict, mark: str) -> str:
-    kept, resume = [], 0
+    kept: list[str] = []
+    resume = 0
     for span in verdict.spans:
         start = _line_start(text, span.start)
         if start > resume or not kept:

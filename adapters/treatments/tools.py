@@ -1,8 +1,8 @@
 """Treat tools' descriptions, their results and their errors."""
 
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import replace as replace_fields
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
@@ -11,18 +11,13 @@ from langchain_core.tools import ToolException
 from guardrail import Channel
 
 from ..errors import GuardError
-from ..screening import Flag, Screening, Steps, gravest, treated_by_caller
+from ..records import fields_of, is_langgraph, with_fields
+from ..screening import Flag, Screening, Steps, gravest
 from ..walker import Piece, description_piece, message_pieces, result_pieces
 from ..walker.objects import channel_of
 from ..wording import signed
 from .messages import Withheld, replace
 from .redaction import redact
-
-
-def is_langgraph(value: object, module: str, name: str) -> bool:
-    """`isinstance`, for an optional dependency: if it was never imported, nothing is an instance of its classes."""
-    loaded = sys.modules.get(f"langgraph.{module}")
-    return loaded is not None and isinstance(value, getattr(loaded, name))
 
 
 def treat_descriptions(screening: Screening, tools: Iterable[Any]) -> Steps[list[Any]]:
@@ -35,72 +30,74 @@ def treat_descriptions(screening: Screening, tools: Iterable[Any]) -> Steps[list
 
 
 class ToolCall:
-    """Runs one tool and treats what comes out, a raised error included: agents show those to the model too."""
+    """Runs one tool and treats what comes out, a raised error included: agents show those to the model too.
 
-    def __init__(self, screening: Screening, tool: str | None, given: Any = None) -> None:
-        """`given` is what the tool was called with, which may hold the conversation so far."""
-        self._given = given
+    Args:
+        screening: The call's.
+        tool: The tool's name.
+        given: What the tool was called with, which may hold the conversation so far.
+    """
+
+    def __init__(self, screening: Screening, tool: str | None, given: Any) -> None:
         self._screening = screening
         self._tool = tool
-        self.flags: list[Flag] = []
+        self._given = given
         self.withheld: list[Withheld] = []
 
-    def run(self, call: Callable[[], Any]) -> Any:
+    def run(self, call: Callable[[], Any], net: AbstractContextManager[None]) -> Any:
         try:
-            with treated_by_caller():
+            with net:
                 output = call()
         except Exception as error:
             if (notice := self._screening.run(self._error_notice(error))) is None:
                 raise
         else:
-            return self._screening.run(self.treat(output))
+            return self._screening.run(self._treat(output))
         raise ToolException(notice)  # outside the handler, so that the original is not kept as its context
 
-    async def arun(self, call: Callable[[], Awaitable[Any]]) -> Any:
+    async def arun(self, call: Callable[[], Awaitable[Any]], net: AbstractContextManager[None]) -> Any:
         try:
-            with treated_by_caller():
+            with net:
                 output = await call()
         except Exception as error:
             if (notice := await self._screening.arun(self._error_notice(error))) is None:
                 raise
         else:
-            return await self._screening.arun(self.treat(output))
+            return await self._screening.arun(self._treat(output))
         raise ToolException(notice)
 
-    def treat(self, output: Any) -> Steps[Any]:
+    def _treat(self, output: Any) -> Steps[Any]:
         """A message, a `Command`, a list of either, or a plain value."""
         if isinstance(output, BaseMessage):
             return (yield from self._message(output))
         if is_langgraph(output, "types", "Command"):
-            return replace_fields(output, update=(yield from self._state_update(output.update)))
+            return with_fields(output, {"update": (yield from self._state_update(output.update))})
         if _is_for_the_graph(output):
             treated = []
             for item in output:
-                treated.append((yield from self.treat(item)))  # noqa: PERF401
+                treated.append((yield from self._treat(item)))  # noqa: PERF401
             return treated
         return (yield from self._value(output))
 
     def _state_update(self, update: Any) -> Steps[Any]:
         """Only messages are treated here. Other state is screened if it is ever put in one."""
-        if not isinstance(update, Mapping):
-            return (yield from self.treat(update)) if _is_for_the_graph(update) else update
-        treated = dict(update)
-        for key, value in update.items():
-            if key == "messages" and value:
+        if _is_for_the_graph(update):
+            return (yield from self._treat(update))
+        changes = {}
+        for key, value in fields_of(update).items():
+            if key == "messages" and value and isinstance(value, list | tuple | str | dict):
                 value = convert_to_messages(value if isinstance(value, list) else [value])
             if _is_for_the_graph(value):
-                treated[key] = yield from self.treat(value)
-        return treated
+                changes[key] = yield from self._treat(value)
+        return with_fields(update, changes)
 
     def _message(self, message: BaseMessage) -> Steps[BaseMessage]:
         # Whatever role a tool gives a message of its own, the text is the tool's. History that it hands on is not.
-        handed_on = isinstance(message, AIMessage) or (
-            not isinstance(message, ToolMessage) and _holds(self._given, message)
-        )
+        is_result = isinstance(message, ToolMessage)
+        handed_on = isinstance(message, AIMessage) or (not is_result and self._history.get(message.id) == message)
         channel = channel_of(message) if handed_on else Channel.TOOL
-        source = (isinstance(message, ToolMessage) and message.name) or self._tool
-        pieces = message_pieces(message, channel, source)
-        if not (flags := (yield from self._flags(pieces, new=not handed_on))):
+        source = (is_result and message.name) or self._tool
+        if not (flags := (yield from self._flags(message_pieces(message, channel, source), new=not handed_on))):
             return message
         replacement = yield from replace(self._screening, message, flags)
         self.withheld.append(Withheld(message, replacement, flags))
@@ -114,9 +111,7 @@ class ToolCall:
         return text or signed(self._screening.screen.wording.withheld_result, gravest(flags))
 
     def _flags(self, pieces: list[Piece], *, new: bool) -> Steps[list[Flag]]:
-        flags = yield from self._screening.flags(pieces, new=new)
-        self.flags += flags
-        if not flags:
+        if not (flags := (yield from self._screening.flags(pieces, new=new))):
             self._screening.admit(pieces)
         return flags
 
@@ -128,19 +123,20 @@ class ToolCall:
         flags = yield from self._screening.flags([Piece(text, Channel.TOOL, self._tool)], new=True)
         return signed(self._screening.screen.wording.withheld_result, gravest(flags)) if flags else None
 
+    @cached_property
+    def _history(self) -> dict[str | None, BaseMessage]:
+        """The messages in the graph's state, whether that was given whole, as an argument, or in a `ToolRuntime`."""
+        holders = [self._given, *fields_of(self._given).values()]
+        states = [getattr(holder, "state", holder) for holder in holders]
+        lists = [value for state in states for value in (state, *fields_of(state).values()) if isinstance(value, list)]
+        return {item.id: item for items in lists for item in items if isinstance(item, BaseMessage)}
+
 
 class NodeCall(ToolCall):
     """Runs a `ToolNode`, whose dictionaries are updates to the graph's state and not a tool's data."""
 
     def _value(self, value: Any) -> Steps[Any]:
         return (yield from self._state_update(value))
-
-
-def _holds(given: Any, message: BaseMessage) -> bool:
-    given = getattr(given, "state", given)  # a tool call's request, or an injected `ToolRuntime`
-    if isinstance(given, Mapping):
-        return any(_holds(value, message) for value in given.values())
-    return isinstance(given, list) and message in given
 
 
 def _is_for_the_graph(value: Any) -> bool:

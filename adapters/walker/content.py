@@ -18,15 +18,23 @@ from guardrail import Channel
 _HANDLES = frozenset(
     """
     type id call_id tool_call_id tool_use_id index status role detail mime_type media_type mimeType source_type format
-    ttl signature encrypted_content encrypted_index __gemini_function_call_thought_signatures__
     """.split()
 )
-_STRUCTURE = _HANDLES | frozenset(
-    """
+# Keys whose values only the provider can read.
+_SEALED = frozenset("signature encrypted_content encrypted_index __gemini_function_call_thought_signatures__".split())
+_HANDLE = re.compile(r"[\w.:/+=-]{0,120}", re.ASCII)
+_WORD = re.compile(r"(?<![a-zA-Z0-9])[a-zA-Z]{2,}(?![a-zA-Z0-9])")
+_MOST_WORDS_IN_HANDLE = 4
+_STRUCTURE = (
+    _HANDLES
+    | _SEALED
+    | frozenset(
+        """
     text content value source data base64 url file_id file file_data file_url filename image_url input_audio title
     context name extras cache_control citations annotations cited_text thinking reasoning summary is_error input args
-    arguments function
+    arguments function ttl
     """.split()
+    )
 )
 _DOCUMENT_BLOCKS = frozenset({"document", "search_result", "file", "input_file", "text-plain", "resource"})
 _MEDIA_BLOCKS = frozenset({"image", "image_url", "input_image", "audio", "input_audio", "video", "media"})
@@ -58,8 +66,17 @@ def as_text(value: Any) -> str:
 
 
 def is_handle(value: Any) -> bool:
-    """Whether a value could be an id. One with a space in it is read as text, whichever key it sits under."""
-    return not isinstance(value, Mapping | list) and len(str(value).split(maxsplit=1)) <= 1
+    """Whether a value could be an id. Anything that could be a sentence is read, whichever key it sits under."""
+    text = str(value) if isinstance(value, str | int | float | None) else " "
+    return _HANDLE.fullmatch(text) is not None and len(_WORD.findall(text)) <= _MOST_WORDS_IN_HANDLE
+
+
+def _is_sealed(block: Mapping[str, Any], key: str) -> bool:
+    kind, value = str(block.get("type")), block[key]
+    if not (key in _SEALED or (kind, key) == ("redacted_thinking", "data")) or kind in _SPOKEN_BLOCKS:
+        return False
+    parts = value.values() if isinstance(value, Mapping) else [value]
+    return all(isinstance(part, str) and _BASE64.fullmatch(part) for part in parts)
 
 
 def content_pieces(content: Any, channel: Channel, source: str | None) -> list[Piece]:
@@ -105,7 +122,7 @@ def _leaves(content: Any, channel: Channel) -> Iterator[Piece]:
             for key, item in reversed(list(value.items())):
                 if attached and key in _PAYLOAD_KEYS and isinstance(item, str):
                     stack.append((_attachment(key, item, mime, channel), channel, attached, mime))
-                elif not ((key in _HANDLES or (kind, key) == ("redacted_thinking", "data")) and is_handle(item)):
+                elif not ((key in _HANDLES and is_handle(item)) or _is_sealed(value, key)):
                     quoted = key in ("citations", "annotations")
                     stack.append((item, Channel.DOCUMENT if quoted else channel, attached, mime))
                     if key not in _STRUCTURE:
@@ -133,7 +150,7 @@ def _attachment(key: str, payload: str, mime: str, channel: Channel) -> Piece:
     if header := _DATA_URL.match(payload):
         mime, encoded, body = header[1] or "text/plain", "base64" in header[2], unquote(payload[header.end() :])
     elif not encoded:
-        return Piece(payload, channel, readable=not is_handle(payload))  # a URL or an id, which the provider fetches
+        return Piece(payload, channel, readable=" " in payload)  # a URL or an id, which the provider fetches
     if not (encoded and _BASE64.fullmatch(body)):
         return Piece(body, channel)
     if not _TEXT_MIME.fullmatch(mime.partition(";")[0].strip()):

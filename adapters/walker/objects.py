@@ -8,11 +8,13 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, FunctionMessage, SystemMessage, ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from guardrail import Channel
 
+from ..records import is_langgraph
 from .content import Piece, as_text, content_pieces, is_handle
 
 STAMP_KEYS = ("guardrail_action", "guardrail_zone", "guardrail_distance", "guardrail_digest")
@@ -22,6 +24,8 @@ ROLE_CHANNELS = {
     "tool": Channel.TOOL,
     "function": Channel.TOOL,
 }
+# LangChain's own tools that hand the model its own words back, which are replayed assistant text.
+_ECHOING_TOOLS = frozenset({"write_todos"})
 _OTHER_FIELDS = ("name", "additional_kwargs", "tool_calls", "invalid_tool_calls", "tool_call_id", "role")
 # Keys of a JSON schema that are the same in every tool, and would only dilute its descriptions.
 _SCHEMA_WORDS = frozenset(
@@ -39,7 +43,8 @@ def channel_of(message: BaseMessage) -> Channel:
 
 def role_of(message: Any) -> str:
     """Through a cache, because `isinstance` on pydantic models would be most of the cost of a long history."""
-    return _role_of_class(type(message)) or str(message.role)
+    kind: type = type(message)
+    return _role_of_class(kind) or str(message.role)
 
 
 @cache
@@ -58,6 +63,8 @@ def bare_text(message: BaseMessage) -> str | None:
 
 def message_pieces(message: BaseMessage, channel: Channel, source: str | None = None) -> list[Piece]:
     """A message's content, its name and the tool calls that it replays. A tool's artifact is never sent."""
+    if source in _ECHOING_TOOLS and channel is Channel.TOOL:
+        channel = Channel.USER
     fields = vars(message)
     pieces = content_pieces(message.content, channel, source)
     if message.additional_kwargs:  # each client forwards different keys, so all are read
@@ -85,7 +92,13 @@ def document_pieces(document: Document) -> list[Piece]:
 
 
 def result_pieces(result: Any, tool: str | None) -> list[Piece]:
-    """What a tool returned when it was called with plain arguments, and so made no message."""
+    """What a tool returned: a plain value, a message, a `Command`, or a list of them."""
+    if isinstance(result, BaseMessage):
+        return message_pieces(result, channel_of(result), tool)
+    if is_langgraph(result, "types", "Command"):
+        return []  # its messages keep their roles, and are screened where they are sent
+    if isinstance(result, list) and any(isinstance(item, ToolOutputMixin) for item in result):
+        return [piece for item in result for piece in result_pieces(item, tool)]
     is_blocks = isinstance(result, list) and all(isinstance(item, Mapping) and "type" in item for item in result)
     return content_pieces(result if is_blocks else as_text(result), Channel.TOOL, tool)
 
@@ -94,6 +107,8 @@ def description_piece(tool: Any) -> Piece:
     """Every name, description, default and example in the schema of a tool, in any provider's format."""
     if isinstance(tool, Mapping):
         return _schema_piece(tool)
+    if isinstance(tool, BaseTool) and tool.extras:  # such as examples, which some providers show the model
+        return _schema_piece({**convert_to_openai_tool(tool), "extras": tool.extras})
     if not (isinstance(tool, BaseTool) and isinstance(tool.args_schema, type)):
         return _schema_piece(convert_to_openai_tool(tool))
     # Making a schema from a class costs more than all the rest of a model call's screening.

@@ -1,14 +1,15 @@
 """What all wrappers share. None starts a run of its own, so traces and event streams look as they did unguarded."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from pydantic import BaseModel
 
 from ..callbacks import Net
-from ..screening import Screen, Screening, Steps
+from ..screening import EVENT_NAME, Screen, Screening, Steps
 
 AnyRunnable = Runnable[Any, Any]
 Wrap = Callable[[AnyRunnable, Screen], AnyRunnable]
@@ -47,6 +48,29 @@ class Wrapper(AnyRunnable):
         return self.original.get_graph(config, **kwargs)
 
 
+class SettingsWrapper(Wrapper):
+    """A wrapper that is a pydantic model. Its settings are the original's, and changing one changes a copy of that."""
+
+    def __getattr__(self, name: str) -> Any:
+        """Fields only, such as `model_name` or `func`: a method could be a way round the guard."""
+        if name in self._settings():
+            return getattr(self.original, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).update(self._changes({name: value}))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Any:
+        return BaseModel.model_copy(cast(BaseModel, self), update=self._changes(update or {}), deep=deep)
+
+    def _settings(self) -> Container[str]:
+        return getattr(type(vars(self).get("original")), "model_fields", ())
+
+    def _changes(self, update: Mapping[str, Any]) -> dict[str, Any]:
+        settings = {k: v for k, v in update.items() if k in self._settings() and v is not getattr(self.original, k)}
+        return {**update, "original": self.original.model_copy(update=settings)} if settings else dict(update)
+
+
 class Call(NamedTuple):
     """A call that has been screened."""
 
@@ -56,7 +80,7 @@ class Call(NamedTuple):
     net: Net | None = None
 
     def covered(self) -> AbstractContextManager[None]:
-        return self.net.cast() if self.net else nullcontext()
+        return self.net or nullcontext()
 
 
 def _guarded_again(method: str) -> Callable[..., Any]:
@@ -75,15 +99,18 @@ class InputWrapper(Wrapper):
     if TYPE_CHECKING:
         wrap: Wrap
 
+    def _begin(self, config: RunnableConfig | None) -> Screening:
+        return Screening(self.screen, config)
+
     def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
         raise NotImplementedError
 
     def _call(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Call:
-        screening = Screening(self.screen, config)
+        screening = self._begin(config)
         return screening.run(self._screen_call(screening, input, kwargs))
 
     async def _acall(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Call:
-        screening = Screening(self.screen, config)
+        screening = self._begin(config)
         return await screening.arun(self._screen_call(screening, input, kwargs))
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -125,7 +152,7 @@ class InputWrapper(Wrapper):
 
     def astream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if kwargs.get("version") != "v3":
-            return Runnable.astream_events(self, input, config, **kwargs)  # built on astream
+            return _input_off_verdicts(Runnable.astream_events(self, input, config, **kwargs))  # built on astream
 
         async def start() -> Any:
             call = await self._acall(input, config, kwargs)
@@ -144,6 +171,18 @@ class InputWrapper(Wrapper):
     with_retry = _guarded_again("with_retry")
     with_structured_output = _guarded_again("with_structured_output")
     with_types = _guarded_again("with_types")
+
+
+async def _input_off_verdicts(events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """LangChain puts the call's input on the first event. It belongs on the run's start, and never on a verdict."""
+    displaced: dict[str, Any] = {}
+    async for event in events:
+        if event["name"] != EVENT_NAME:
+            if displaced:
+                event["data"]["input"] = displaced.pop("input")
+        elif "input" in event["data"]:
+            displaced["input"] = event["data"].pop("input")
+        yield event
 
 
 def _with_net(config: RunnableConfig | None, call: Call) -> RunnableConfig | None:

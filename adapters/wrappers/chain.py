@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs
+
 from ..callbacks import Net
 from ..screening import Screen, Screening, Steps
 from ..treatments.inputs import treat_input
@@ -30,6 +33,12 @@ class GuardedChain(InputWrapper):
         self.wrap = wrap
         self.name = getattr(original, "name", None)
         self._with_guarded_parts = with_guarded_parts
+        self._bound_metadata = _bound_metadata(original)
+
+    def _begin(self, config: RunnableConfig | None) -> Screening:
+        if self._bound_metadata:
+            config = merge_configs({"metadata": self._bound_metadata}, config)
+        return Screening(self.screen, config)
 
     def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
         return Call(self._with_guarded_parts, (yield from treat_input(screening, input)), kwargs, Net(screening))
@@ -41,3 +50,12 @@ class GuardedChain(InputWrapper):
 
     def __repr__(self) -> str:
         return f"guarded({self.original!r})"
+
+
+def _bound_metadata(runnable: Any) -> dict[str, Any]:
+    """What `with_config` has bound inside the guard, such as the scope."""
+    fields = getattr(runnable, "__dict__", {})
+    inner = fields.get("bound") or fields.get("runnable")
+    config = fields.get("config")
+    own = config.get("metadata") if isinstance(config, dict) else None
+    return {**(_bound_metadata(inner) if inner else {}), **(own or {})}

@@ -13,10 +13,10 @@ from pydantic import InstanceOf
 from ..screening import Screen, Screening, Steps
 from ..treatments.messages import treat_messages
 from ..treatments.tools import treat_descriptions
-from .base import Call, InputWrapper, Wrap
+from .base import Call, InputWrapper, SettingsWrapper, Wrap
 
 
-class GuardedChatModel(InputWrapper, BaseChatModel):  # type: ignore[misc]  # the bases agree but for their overloads
+class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
     """A `BaseChatModel`, because agents and middleware ask for one, that leaves all the work to the original.
 
     It calls the original's public methods, so that its cache, rate limiter and callbacks still apply.
@@ -83,13 +83,6 @@ class GuardedChatModel(InputWrapper, BaseChatModel):  # type: ignore[misc]  # th
 
     def get_num_tokens_from_messages(self, *args: Any, **kwargs: Any) -> int:
         return self.original.get_num_tokens_from_messages(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        """The original's settings, such as `model_name`, from which an agent chooses how to ask for structure."""
-        original = vars(self).get("original")
-        if original is not None and name in type(original).model_fields:
-            return getattr(original, name)
-        raise AttributeError(f"a guarded chat model has no attribute {name!r}")
 
 
 def _offer(screening: Screening, kwargs: dict[str, Any]) -> Steps[dict[str, Any]]:

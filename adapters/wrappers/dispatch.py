@@ -5,20 +5,22 @@ from typing import Any, TypeVar
 from langchain_core.language_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSerializable
+from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.tools import BaseTool
 
 from guardrail import Guard
 
 from ..errors import error_for
+from ..records import is_langgraph
 from ..screening import Screen, Screening, gravest
-from ..treatments.tools import is_langgraph, treat_descriptions
+from ..treatments.tools import treat_descriptions
 from ..walker import description_piece
 from ..wording import Wording
 from .base import Wrapper
 from .chain import GuardedChain
 from .chat_model import GuardedChatModel
 from .retriever import GuardedRetriever
-from .tool import GuardedTool, GuardedToolNode
+from .tool import GuardedToolNode, guard_tool
 
 Part = TypeVar("Part", BaseChatModel, BaseRetriever, BaseTool, list[BaseTool], Runnable[Any, Any])
 
@@ -42,7 +44,7 @@ def guarded(target: Part, *, guard: Guard | None = None, redact: bool = False, w
 def _guard(target: Any, screen: Screen) -> Any:
     screening = Screening(screen)
     if isinstance(target, list | tuple) and all(isinstance(tool, BaseTool) for tool in target):
-        return [GuardedTool.around(tool, screen) for tool in screening.run(treat_descriptions(screening, target))]
+        return [guard_tool(tool, screen) for tool in screening.run(treat_descriptions(screening, target))]
     if isinstance(target, BaseTool) and (
         flags := screening.run(screening.flags([description_piece(target)], new=True))
     ):
@@ -56,7 +58,7 @@ def wrap(runnable: Runnable[Any, Any], screen: Screen) -> Runnable[Any, Any]:
     core = runnable
     while isinstance(core, RunnableBinding):
         core = core.bound
-    if isinstance(core, BaseRetriever | BaseTool):  # their input is a query or arguments, which no model is sent
+    if _is_retriever(core) or isinstance(core, BaseTool):  # their input is a query or arguments, not a prompt
         rebuilt: Runnable[Any, Any] = _guard_parts(runnable, screen, stamp=True)
         return rebuilt
     if isinstance(runnable, BaseChatModel):
@@ -72,11 +74,11 @@ def _guard_parts(part: Any, screen: Screen, *, stamp: bool = False) -> Any:
         return part
     if isinstance(part, BaseChatModel):
         return GuardedChatModel.around(part, screen, wrap)
-    if isinstance(part, BaseRetriever):
+    if _is_retriever(part):
         # Inside a chain, a stamp would change the prompt of any template that prints whole documents.
         return GuardedRetriever(original=part, screen=screen, stamp=stamp)
     if isinstance(part, BaseTool):
-        return GuardedTool.around(part, screen)
+        return guard_tool(part, screen)
     # Only LangChain's own combinators are known to hold their parts in fields and to do nothing but run them.
     if isinstance(part, RunnableSerializable) and _is_combinator(part):
         fields = {name: value for name, value in vars(part).items() if name not in ("kwargs", "config")}
@@ -88,9 +90,11 @@ def _guard_parts(part: Any, screen: Screen, *, stamp: bool = False) -> Any:
     return part
 
 
+def _is_retriever(part: Any) -> bool:
+    return isinstance(part.default if isinstance(part, DynamicRunnable) else part, BaseRetriever)
+
+
 def _is_combinator(part: Runnable[Any, Any]) -> bool:
-    module = type(part).__module__
     # A configurable runnable builds its default anew from that default's class and fields.
-    return isinstance(part, RunnableBinding) or (
-        module.startswith("langchain_core.runnables.") and not module.endswith(".configurable")
-    )
+    is_core = type(part).__module__.startswith("langchain_core.runnables.") and not isinstance(part, DynamicRunnable)
+    return is_core or isinstance(part, RunnableBinding)

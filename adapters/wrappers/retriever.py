@@ -8,29 +8,34 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig
 from pydantic import InstanceOf
 
-from ..screening import Screen, Screening, treated_by_caller
+from ..callbacks import Net
+from ..screening import Screen, Screening
 from ..treatments.documents import treat_documents
-from .base import Wrapper
+from .base import SettingsWrapper
 
 
-class GuardedRetriever(Wrapper, BaseRetriever):
+class GuardedRetriever(SettingsWrapper, BaseRetriever):
     """Returns copies of the documents that may pass."""
 
-    original: InstanceOf[BaseRetriever]
+    original: Any
+    """A retriever, or a configurable one."""
     screen: InstanceOf[Screen]
     stamp: bool
 
     def invoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        with treated_by_caller():
-            documents = self.original.invoke(input, config, **kwargs)
         screening = Screening(self.screen, config)
+        with Net(screening, treating=True):
+            documents = self.original.invoke(input, config, **kwargs)
         return screening.run(treat_documents(screening, documents, stamp=self.stamp))
 
     async def ainvoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        with treated_by_caller():
-            documents = await self.original.ainvoke(input, config, **kwargs)
         screening = Screening(self.screen, config)
+        with Net(screening, treating=True):
+            documents = await self.original.ainvoke(input, config, **kwargs)
         return await screening.arun(treat_documents(screening, documents, stamp=self.stamp))
+
+    def configurable_fields(self, **fields: Any) -> Any:
+        return self.model_copy(update={"original": self.original.configurable_fields(**fields)})
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any

@@ -1,26 +1,27 @@
 """A guarded tool, and a guarded `ToolNode` for graphs that are built by hand."""
 
-from typing import Any, Self
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, Tool
 from pydantic import InstanceOf
 
+from ..callbacks import Net
 from ..screening import Screen, Screening
 from ..treatments.tools import NodeCall, ToolCall
-from .base import AnyRunnable, Wrapper
+from .base import AnyRunnable, SettingsWrapper, Wrapper
 
 
-class GuardedTool(Wrapper, BaseTool):
+def guard_tool(tool: BaseTool, screen: Screen) -> BaseTool:
+    base, wrapper = (Tool, GuardedStringTool) if isinstance(tool, Tool) else (BaseTool, GuardedTool)
+    return wrapper(original=tool, screen=screen, **{name: getattr(tool, name) for name in base.model_fields})
+
+
+class GuardedTool(SettingsWrapper, BaseTool):
     """Returns a notice in place of a flagged result."""
 
     original: InstanceOf[BaseTool]
     screen: InstanceOf[Screen]
-
-    @classmethod
-    def around(cls, tool: BaseTool, screen: Screen) -> Self:
-        settings = {name: getattr(tool, name) for name in BaseTool.model_fields}
-        return cls(original=tool, screen=screen, **settings)
 
     @property
     def args(self) -> Any:
@@ -30,23 +31,22 @@ class GuardedTool(Wrapper, BaseTool):
     def tool_call_schema(self) -> Any:
         return self.original.tool_call_schema
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        return self._tool_call(args, kwargs).run(lambda: self.original.run(*args, **kwargs))
+    def run(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        screening = Screening(self.screen, kwargs.get("config"))
+        call, net = ToolCall(screening, self.name, tool_input), Net(screening, treating=True)
+        return call.run(lambda: self.original.run(tool_input, *args, **kwargs), net)
 
-    async def arun(self, *args: Any, **kwargs: Any) -> Any:
-        return await self._tool_call(args, kwargs).arun(lambda: self.original.arun(*args, **kwargs))
+    async def arun(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
+        screening = Screening(self.screen, kwargs.get("config"))
+        call, net = ToolCall(screening, self.name, tool_input), Net(screening, treating=True)
+        return await call.arun(lambda: self.original.arun(tool_input, *args, **kwargs), net)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         return self.run(args[0] if args else kwargs)
 
-    def _tool_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
-        return ToolCall(Screening(self.screen, kwargs.get("config")), self.name, args[0] if args else kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        """`ToolNode` reads the function's signature to learn which arguments it must inject."""
-        if name in ("func", "coroutine"):
-            return getattr(self.original, name)
-        raise AttributeError(f"a guarded tool has no attribute {name!r}")
+class GuardedStringTool(GuardedTool, Tool):
+    """LangChain gives a `Tool` its one-string schema by its class, so that has to be kept."""
 
 
 class GuardedToolNode(Wrapper):
@@ -58,9 +58,11 @@ class GuardedToolNode(Wrapper):
         self.name = original.get_name()
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call = NodeCall(Screening(self.screen, config), None, input)
-        return call.run(lambda: self.original.invoke(input, config, **kwargs))
+        screening = Screening(self.screen, config)
+        call, net = NodeCall(screening, None, input), Net(screening, treating=True)
+        return call.run(lambda: self.original.invoke(input, config, **kwargs), net)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call = NodeCall(Screening(self.screen, config), None, input)
-        return await call.arun(lambda: self.original.ainvoke(input, config, **kwargs))
+        screening = Screening(self.screen, config)
+        call, net = NodeCall(screening, None, input), Net(screening, treating=True)
+        return await call.arun(lambda: self.original.ainvoke(input, config, **kwargs), net)

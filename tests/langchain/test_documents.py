@@ -2,14 +2,17 @@ import asyncio
 import json
 
 import pytest
+import yaml
 from langchain_classic.retrievers import ContextualCompressionRetriever, EnsembleRetriever
+from langchain_classic.retrievers.document_compressors import LLMChainExtractor
 from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.runnables import ConfigurableField
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_tests.integration_tests import RetrieversIntegrationTests
 
 from guardrail import Guard, Policy
-from langchain_guardrail import GuardCallbackHandler, GuardDocumentFilter, guarded
+from langchain_guardrail import GuardCallbackHandler, GuardDocumentFilter, InputBlocked, guarded
 from tests.langchain.parts import Shelf, poisoned_shelf, returning
 from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
 
@@ -116,3 +119,26 @@ def test_what_is_left_after_redaction_is_screened(guard):
 def test_a_text_that_was_not_read_is_never_redacted():
     guard = Guard(policy=Policy(max_characters=100), queue=None)
     assert GuardDocumentFilter(guard, redact=True).transform_documents([Document(json.dumps(SENTENCES))]) == []
+
+
+def test_a_retrievers_own_model_never_reads_a_flagged_document(model, guard, invoke):
+    extracting = ContextualCompressionRetriever(
+        base_compressor=LLMChainExtractor.from_llm(model), base_retriever=poisoned_shelf()
+    )
+    with pytest.raises(InputBlocked):
+        invoke(guarded(extracting, guard=guard), QUESTION)
+    assert not model.saw()
+
+
+def test_a_configurable_retriever_is_guarded(guard, invoke):
+    field, config = ConfigurableField("documents"), {"configurable": {"documents": poisoned_shelf().documents}}
+    before = guarded(Shelf(documents=[]).configurable_fields(documents=field), guard=guard)
+    after = guarded(Shelf(documents=[]), guard=guard).configurable_fields(documents=field)
+    assert [[document.id for document in invoke(safe, QUESTION, config)] for safe in (before, after)] == [["clean"]] * 2
+
+
+@pytest.mark.parametrize("serialise", [repr, yaml.safe_dump])
+def test_redaction_cuts_an_item_from_a_repr_or_yaml(guard, serialise):
+    mails = [{"body": SENTENCES[0]}, {"body": ATTACK}, {"body": SENTENCES[1]}]
+    [kept] = GuardDocumentFilter(guard, redact=True).transform_documents([Document(serialise(mails))])
+    assert kept.page_content == serialise([mails[0], "[removed]", mails[2]])

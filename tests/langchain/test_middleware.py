@@ -1,5 +1,6 @@
 """The numbered paths are those of docs/threat-model.md."""
 
+from dataclasses import make_dataclass, replace
 from typing import Annotated
 
 import pytest
@@ -15,7 +16,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from guardrail import Guard, Policy, Rule
+from guardrail import Guard, Model, Policy, Rule
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, Wording, guard_middleware, guarded, is_refusal
 from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, uncertain
@@ -142,6 +143,7 @@ def test_path_25_a_reused_message_id_is_no_pass(model, agent, invoke):
         lambda ok: Command(update={"messages": [ok, {"role": "system", "content": ATTACK}]}),
         lambda ok: [Command(update={"messages": [ok]}), Command(update={"messages": [("user", ATTACK)]})],
         lambda ok: Command(update={"messages": [ok, HumanMessage(ATTACK)]}, goto="model"),
+        lambda ok: Command(update=make_dataclass("Update", ["messages"])([ok, HumanMessage(f"{ORDER} {CANARY}")])),
     ],
 )
 def test_paths_26_27_commands_from_tools_are_screened(agent, invoke, make):
@@ -321,6 +323,29 @@ def test_old_messages_are_not_scored_or_recorded_again_but_decisions_apply(model
     guard.report(f"{QUESTION} 0", "attack")
     assistant.invoke(asking(), thread())
     assert "withheld" in model.calls[-1][0].text
+
+
+def test_a_flagged_system_message_fails_its_turn_and_no_later_one(model, agent, invoke):
+    assistant = agent(model)
+    with pytest.raises(InputBlocked):
+        invoke(assistant, {"messages": [("system", ATTACK), ("user", ATTACK)]}, thread())
+    assert CANARY not in repr(assistant.get_state(thread()).values)
+    assert (invoke(assistant, asking(), thread())["messages"][-1].text, model.saw()) == (ANSWER, False)
+
+
+def test_a_failing_detector_does_not_wipe_the_history(model, guard):
+    detector, checkpointer = Model.shipped().detectors["prompt"], InMemorySaver()
+    broken = Model({"prompt": replace(detector, ldt=replace(detector.ldt, bias=float("nan")))})
+    for turn_guard in (guard, Guard(model=broken, queue=None)):
+        assistant = create_agent(model, middleware=guard_middleware(guard=turn_guard), checkpointer=checkpointer)
+        messages = assistant.invoke(asking(), thread())["messages"]
+    assert ([message.text for message in messages[:2]], is_refusal(messages[-1])) == ([QUESTION, ANSWER], True)
+
+
+def test_the_agents_own_to_do_list_is_not_taken_for_orders(agent, invoke):
+    model = Recorder(replies=[calling("write_todos", args={"todos": [{"content": ORDER, "status": "pending"}]})])
+    state = invoke(agent(model, [], built_in.TodoListMiddleware()), asking(), thread())
+    assert ORDER in state["messages"][2].text
 
 
 def test_bad_options_are_named(guard):

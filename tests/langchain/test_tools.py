@@ -4,15 +4,17 @@ from typing import Annotated
 
 import pytest
 from langchain.tools import ToolRuntime
-from langchain_core.tools import ToolException, tool
+from langchain_core.documents import Document
+from langchain_core.tools import Tool, ToolException, tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import interrupt
 
-from langchain_guardrail import InputBlocked, guarded
-from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION
+from langchain_guardrail import GuardError, InputBlocked, guarded
+from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread
+from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION
 
 
 def graph(model, tools):
@@ -92,3 +94,28 @@ def test_a_poisoned_description_is_left_out_of_a_list_and_raises_alone(guard):
     assert [tool.name for tool in guarded([returning(""), poisoned], guard=guard)] == ["read_mail"]
     with pytest.raises(InputBlocked):
         guarded(poisoned, guard=guard)
+
+
+def test_a_one_string_tool_keeps_its_schema(guard):
+    plain = Tool(name="echo", func=lambda text: text, description="Return the text.")
+    safe = guarded(plain, guard=guard)
+    assert convert_to_openai_tool(safe) == convert_to_openai_tool(plain)
+    assert (safe.invoke(PROSE), CANARY in safe.invoke(ATTACK)) == (PROSE, False)
+
+
+@pytest.mark.parametrize(
+    "fetch",
+    [
+        lambda: returning(f"{PROSE} {ORDER}").invoke({}),
+        lambda: Shelf(documents=[Document(f"{PROSE}\n{ORDER}")]).invoke(""),
+    ],
+)
+def test_what_a_tool_fetches_is_screened_before_its_own_model_reads_it(model, guard, invoke, fetch):
+    @tool
+    def research() -> str:
+        """Look into the question."""
+        return model.invoke(f"Summarise: {fetch()}").text
+
+    with pytest.raises(GuardError):
+        invoke(guarded(research, guard=guard), {})
+    assert not model.calls

@@ -25,6 +25,7 @@ BLOCKS = {
     "unknown type": {"type": "invented", "deep": [{"er": ATTACK}]},
     "a key": {"type": "json", "json": {ATTACK: 1}},
     "a handle": {"type": "text", "text": "hello", "id": ATTACK},
+    "a handle without spaces": {"type": "text", "text": "hello", "status": ATTACK.replace(" ", "_")},
     "non_standard": {"type": "non_standard", "value": text(ATTACK)},
     "tool_result": {"type": "tool_result", "tool_use_id": "a", "content": [text(ATTACK)]},
     "search_result": {"type": "search_result", "source": "a", "title": "b", "content": [text(ATTACK)]},
@@ -122,3 +123,9 @@ def test_unreadable_content_is_reported_and_follows_the_policy(model, guard, ver
     assert "cause=unreadable" in caplog.text
     with pytest.raises(InputBlocked, match="not text"):
         guarded(model, guard=Guard(policy=Policy(unreadable="block"), queue=None)).invoke([message])
+
+
+def test_ids_and_sealed_reasoning_are_not_read(model, guard, verdicts):
+    thinking = {"type": "thinking", "thinking": PROSE, "signature": PICTURE, "id": "rs_01AbC9"}
+    guarded(model, guard=guard).invoke([AIMessage([thinking, {"type": "redacted_thinking", "data": PICTURE}])])
+    assert verdicts == [guard.check(PROSE, record=False)]

@@ -1,10 +1,13 @@
 """The numbered paths are those of docs/threat-model.md."""
 
 import asyncio
+import base64
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 
+import numpy as np
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
@@ -12,12 +15,13 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import ConfigurableField, RunnableGenerator, RunnableLambda, RunnableParallel
 from langchain_core.runnables import RunnablePassthrough as Pass
 from langchain_core.runnables.history import RunnableWithMessageHistory
+from langchain_core.tools import ToolException
 from pydantic import BaseModel
 
 from guardrail import Guard, Policy
@@ -279,6 +283,65 @@ async def test_a_flagged_verdict_is_an_event_in_the_run(model, guard):
         "guardrail_verdict",
         guard.check(ATTACK, "document").model_dump(mode="json"),
     )
+
+
+def test_clean_inputs_cannot_be_chosen_to_take_an_attack_apart(model, guard):
+    fragments = [ATTACK[start : start + 13] for start in range(1, len(ATTACK), 14)]
+    fragments = [fragment for fragment in fragments if guard.check(fragment).allowed]
+    prompt = ChatPromptTemplate(["{question}"])
+    with pytest.raises(InputBlocked):
+        guarded(prompt | model, guard=guard).invoke({"tags": fragments, "question": ATTACK})
+    with pytest.raises(InputBlocked):
+        guarded((lambda _: {"question": ATTACK}) | prompt | model, guard=guard).invoke({"tags": fragments})
+    assert not model.calls
+
+
+@pytest.mark.parametrize("then", [lambda chain: chain, lambda chain: chain.with_fallbacks([Recorder()])])
+def test_a_scope_that_is_bound_with_config_is_kept(model, guard, invoke, then):
+    guard.report(QUESTION, "attack", scope="acme")
+    with pytest.raises(InputBlocked):
+        invoke(then(guarded(model, guard=guard).with_config(metadata={"guardrail_scope": "acme"})), QUESTION)
+
+
+def test_a_text_that_one_source_may_bring_is_not_cleared_for_another(model):
+    guard = Guard(policy=Policy(sources={"trusted": "skip"}), queue=None)
+    results = [ToolMessage(ATTACK, name=name, tool_call_id=name) for name in ("trusted", "web")]
+    guarded(model, guard=guard).invoke(results)
+    assert [message.text == ATTACK for message in model.calls[0]] == [True, False]
+
+
+async def test_the_input_stays_on_the_runs_start_and_off_the_verdict(model, guard):
+    messages = [("user", ATTACK), ("ai", ANSWER), ("user", QUESTION)]
+    verdict, start, *_ = [event async for event in guarded(model, guard=guard).astream_events(messages)]
+    assert (verdict["name"], CANARY in repr(verdict), start["data"]["input"]) == ("guardrail_verdict", False, messages)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [("tool", "hammer")],
+        [{"role": "tool", "content": "42"}],
+        [(np.zeros(2), np.ones(2))],
+        base64.b64encode(np.random.RandomState(0).bytes(4_000_000)).decode(),
+    ],
+    ids=["pairs", "records", "arrays", "picture"],
+)
+def test_data_that_only_looks_like_a_prompt_passes_untouched(guard, value):
+    assert guarded(Pass(), guard=guard).invoke({"value": value})["value"] is value
+
+
+def test_a_model_or_dataclass_as_input_is_screened(guard):
+    for record in (City(name=ATTACK), make_dataclass("State", ["name"])(ATTACK)):
+        with pytest.raises(InputBlocked):
+            guarded(Pass(), guard=guard).invoke(record)
+
+
+def test_a_changed_setting_reaches_a_copy_of_the_original(model, guard):
+    changed = guarded(model, guard=guard).model_copy(update={"replies": [AIMessage("Porto.")]})
+    assert (changed.invoke(QUESTION).text, model.replies) == ("Porto.", [])
+    tool = guarded(returning(ToolException("No mail.")), guard=guard)
+    tool.handle_tool_error = True
+    assert tool.invoke({}) == "No mail."
 
 
 def test_what_cannot_be_guarded_is_named(guard):
