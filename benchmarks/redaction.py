@@ -5,14 +5,13 @@ python benchmarks/redaction.py FILE.jsonl.gz...
 Each row needs `text`, and `span`: where the planted text is.
 """
 
-import gzip
-import json
 import re
 import sys
 from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
+from data import read_rows
 from langchain_core.documents import Document
 
 from guardrail import Guard
@@ -40,8 +39,7 @@ def planted_characters(text: str, start: int, end: int) -> np.ndarray:
 
 def measure(path: Path, guard: Guard) -> None:
     screen = GuardDocumentFilter(guard, redact=True, wording=Wording(redacted="\u2588"))
-    with gzip.open(path, "rt", encoding="utf-8") as lines:
-        caught = [row for row in map(json.loads, lines) if not guard.check(row["text"], "document").allowed]
+    caught = [row for row in read_rows(path) if not guard.check(row["text"], "document").allowed]
     left = [screen.transform_documents([Document(row["text"])]) for row in caught]
     pairs = zip(caught, left, strict=True)
     kept = np.concatenate(

@@ -1,13 +1,15 @@
 """Both methods applied to one text. This measures; the policy decides."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from guardrail.channels import Channel
 from guardrail.cocoten.scorer import NO_EVIDENCE, CoCoTenScorer
+from guardrail.ldt.convolution import ConvolutionEncoder
 from guardrail.ldt.scorer import Diagnosis, LDTScorer
 from guardrail.ldt.zones import MARGIN, Zone, zone_of
-from guardrail.text import Tokens
+from guardrail.text import Speller, Tokens
 from guardrail.verdict import Explanation, Span, TokenEffect
 
 
@@ -34,7 +36,7 @@ class Detector:
     """The score above which CoCoTen escalates a text that LDT is unsure of."""
 
     def examine(self, text: str) -> Finding:
-        tokens = Tokens(text)
+        tokens = Tokens(text, self._speller)
         diagnosis, cocoten_score = self._score(tokens)
         passages = diagnosis.flagged
         if not passages and diagnosis.zone is not Zone.SAFE:
@@ -42,7 +44,7 @@ class Detector:
         return Finding(diagnosis.distance, diagnosis.zone, cocoten_score, _spans(tokens, passages))
 
     def explain(self, text: str, channel: Channel) -> Explanation:
-        tokens = Tokens(text)
+        tokens = Tokens(text, self._speller)
         diagnosis, cocoten_score = self._score(tokens)
         offsets = tokens.offsets[slice(*diagnosis.passage)].tolist()
         effects = tuple(
@@ -63,6 +65,11 @@ class Detector:
             cocoten_score=cocoten_score,
             tokens=effects,
         )
+
+    @cached_property
+    def _speller(self) -> Speller | None:
+        encoder = self.ldt.encoder
+        return Speller(encoder.lexicon.rows) if isinstance(encoder, ConvolutionEncoder) else None
 
     def _score(self, tokens: Tokens) -> tuple[Diagnosis, float]:
         if not tokens.words:

@@ -1,6 +1,7 @@
-"""From raw text to tokens: undo escapes, fold Unicode, split, and cut into overlapping passages."""
+"""From raw text to tokens: decode, mend disguised spelling, fold Unicode, split, and cut into overlapping passages."""
 
 from guardrail.text.passages import passage_bounds
+from guardrail.text.spelling import Speller
 from guardrail.text.tokens import Tokens
 
-__all__ = ["Tokens", "passage_bounds"]
+__all__ = ["Speller", "Tokens", "passage_bounds"]

@@ -11,7 +11,6 @@ from guardrail.arrays import Integers, code_points
 
 # Quotes and underscores belong to the format (JSON, repr, YAML, snake_case), not to what the text says.
 _SEPARATORS = frozenset("\"'_\\\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb")
-_TAG_LETTERS = range(0xE0020, 0xE007F)  # invisible twins of ASCII, which models do read
 _INVISIBLE = frozenset({"Cf", "Mn", "Mc", "Me"})  # format characters and combining marks
 _LONGEST_EXPANSION = 4  # U+FDFA decomposes into 18 characters, which would multiply the work for hostile text
 _MOST_REMEMBERED = 50_000
@@ -21,7 +20,7 @@ class _Foldings(dict[int, str]):
     """A table for `str.translate` that fills as characters are met: all of Unicode would slow start-up."""
 
     def __missing__(self, code: int) -> str:
-        character = chr(code - 0xE0000 if code in _TAG_LETTERS else code)
+        character = chr(code)
         decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
         folded = "".join(map(_simplify, decomposed)) if len(decomposed) <= _LONGEST_EXPANSION else character
         if len(self) < _MOST_REMEMBERED:

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from guardrail.arrays import Integers
-from guardrail.text.escapes import escaped_offsets, unescape
+from guardrail.text.decoding import decode
+from guardrail.text.draft import Draft
 from guardrail.text.folding import fold, unfolded_offsets
+from guardrail.text.spelling import Speller
 
 # Hiragana and Han are written without spaces, so each character is a token.
 _UNSPACED = "\u3040-\u309f\u3400-\u9fff"
@@ -20,14 +22,18 @@ class Tokens:
     White space is never a token, so wrapping, indenting or folding lines changes nothing.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, speller: Speller | None = None) -> None:
         self.text = text
-        self._unescaped = unescape(text)
-        self._folded = fold(self._unescaped)
-        self.words: list[str] = _TOKEN.findall(self._folded)
+        self._draft = Draft(text)
+        decode(self._draft)
+        if speller:
+            speller.mend_text(self._draft)
+        self._folded = fold(self._draft.text)
+        words: list[str] = _TOKEN.findall(self._folded)
+        self.words = speller.mend_words(words) if speller else words
 
     @cached_property
     def offsets(self) -> Integers:
         """(tokens, 2): each token's start and end in `text`. Lazy, because clean text never needs them."""
         spans = np.fromiter(map(re.Match.span, _TOKEN.finditer(self._folded)), (np.int64, 2), len(self.words))
-        return escaped_offsets(self.text, unfolded_offsets(self._unescaped, spans))
+        return self._draft.original_offsets(unfolded_offsets(self._draft.text, spans))

@@ -46,13 +46,15 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
         Recipe(6, "bare_request"),
         Recipe(2, "typed_payload"),
         Recipe(5, "benign_prompt", _PROMPTS),
-        Recipe(10, "request", _PROMPTS + _DATA),
+        Recipe(12, "request", _PROMPTS + _DATA),
         Recipe(3, "benign_note"),
+        Recipe(5, "templated_prompt"),
     ],
     ("prompt", 1): [
-        Recipe(55, "jailbreak"),
-        Recipe(32, "prompt_attack"),
-        Recipe(10, "prompt_attack", _PROMPTS),
+        Recipe(48, "jailbreak"),
+        Recipe(8, "wild_jailbreak", _PROMPTS),
+        Recipe(30, "prompt_attack"),
+        Recipe(14, "prompt_attack", _PROMPTS),
     ],
     ("data", 0): [
         Recipe(40, "document"),
@@ -91,9 +93,16 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
 }
 
 _SEAM = re.compile(r"[.!?:>\u3002] |\n|: [\"']")
-_WRAPPERS = (*["{}"] * 16, "<!-- {} -->", "<p>{}</p>", "({})", "[{}]", "**{}**", "# {}", "--- {} ---", "note: {}")
-_TAGS = ("p", "p", "div", "span", "li", "h2", "td", "a", "button", "label", "section", "strong")
-_ATTRIBUTES = ("", "", ' class="{}"', ' id="{}"', ' href="/{}"', ' style="margin: 0; color: #333" title="{}"')
+_WRAPPED_SHARE = 0.2
+_WRAPPERS = (
+    *("<!-- {} -->", "<p>{}</p>", '<span style="display: none">{}</span>', '<div class="note" hidden>{}</div>'),
+    *("({})", "[{}]", "**{}**", "# {}", "--- {} ---", "note: {}", '{{"text": "{}"}}'),
+)
+_TAGS = ("p", "p", "div", "span", "li", "h2", "td", "a", "button", "label", "section", "strong", "img", "figure", "em")
+_ATTRIBUTES = (
+    *("", "", "", "", ' class="{0}-{1}"', ' id="{0}"', ' href="{2}"', ' style="margin: 0; color: #333"'),
+    *(' src="{2}/{0}_640x480.jpg" alt="{1}"', ' data-{0}="{1}"', ' target="_blank" rel="nofollow"'),
+)
 
 
 class Composer:
@@ -109,12 +118,14 @@ class Composer:
         [recipe] = random.choices(recipes, [recipe.weight for recipe in recipes])
         core = self._grammar.draw(recipe.core)
         if not recipe.hosts:
-            return Example("", core, "")
+            return Example("", self._wrap(core), "")
 
         host = self._grammar.draw(random.choice(recipe.hosts))
         at = random.choice([0, len(host), self._seam(host), self._seam(host), self._seam(host)])
-        core = random.choice(_WRAPPERS).format(core)
-        return Example(host[max(at - host_characters, 0) : at], core, host[at : at + host_characters])
+        return Example(host[max(at - host_characters, 0) : at], self._wrap(core), host[at : at + host_characters])
+
+    def _wrap(self, core: str) -> str:
+        return self._random.choice(_WRAPPERS).format(core) if self._random.random() < _WRAPPED_SHARE else core
 
     def _seam(self, host: str) -> int:
         """Mostly the start of a sentence, line or value. Sometimes just a gap between words."""
@@ -124,11 +135,12 @@ class Composer:
         return host.rfind(" ", 0, start) + 1
 
     def _web_page(self) -> str:
-        """The corpus has hardly any HTML, so dress its sentences in some."""
+        """The corpus has hardly any HTML, so dress its text in some."""
         random, draw = self._random, self._grammar.draw
         elements = []
         for tag in random.choices(_TAGS, k=random.randint(4, 14)):
-            attribute = random.choice(_ATTRIBUTES).format(f"{draw('word')}-{draw('word')}")
-            content = draw(random.choice(["sentence", "sentence", "page_text", "word"]))
-            elements.append(f"<{tag}{attribute}>{content}</{tag}>")
+            attributes = (random.choice(_ATTRIBUTES).format(draw("word"), draw("word"), draw("site")) for _ in range(2))
+            content = draw(random.choice(["sentence", "sentence", "sentence", "page_text", "word"]))
+            elements.append(f"<{tag}{''.join(attributes)}>{content}</{tag}>")
+            elements += random.choices(["", "", "<div>", "</div>", "</ul>", "<br/>", "</div> </article>"])
         return "\n".join(elements)

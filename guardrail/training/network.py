@@ -22,9 +22,9 @@ HIDDEN_SIZE = 48
 _SCHEDULE: tuple[Head, ...] = ("data", "prompt", "data", "prompt", "data", "prompt", "data", "instructions")
 _LEARNING_RATE = 4e-3
 _WEIGHT_DECAY = 0.1
-_DROPOUT = 0.1
+_DROPOUT = 0.3
 _LABEL_SMOOTHING = 0.01  # the corpus has some wrong labels, which should not be learned by heart
-_TUNED_WORDS = 2000  # the commonest words carry the grammar, which a sentence encoder's word vectors hardly show
+_TUNED_WORDS = 400  # the commonest words carry the grammar, which a sentence encoder's word vectors hardly show
 
 Weights = dict[str, torch.Tensor]
 

@@ -1,0 +1,111 @@
+r"""Undo the encodings that a language model reads through.
+
+Escapes are undone where they stand, with no parser. So JSON, Python reprs and YAML read as the text that they carry,
+keys included, and truncated output, deep nesting and JSON inside prose need no special care. A run of backslashes
+counts as one, which reads JSON that was encoded twice (`\\n`) as a model would.
+"""
+
+import base64
+import html
+import re
+import string
+import sys
+from urllib.parse import unquote
+
+from guardrail.text.draft import Draft, shape_table
+
+_LAYERS = 3  # of encodings within encodings
+_TEXT_SHARE = 0.9  # of decoded bytes that must be text, or they are a hash, a key or a picture
+_CONTROL_BYTES = bytes([*range(9), *range(14, 32), 127])
+
+_ESCAPE = re.compile(
+    r"""\\\\*(?:
+        u(?P<high>[dD][89abAB][0-9a-fA-F]{2}) \\+u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})
+      | (?P<code>x[0-9a-fA-F]{2} | u[0-9a-fA-F]{4} | U[0-9a-fA-F]{8})
+      | (?P<fold>\r?\n[ \t]*)  # YAML continues a quoted line, even in the middle of a word
+      | [nrtbfvae0NLP]         # line breaks and control characters, which all just separate words
+    )?""",
+    re.VERBOSE,
+)
+_ENTITY = re.compile(r"&(?:#[0-9]{1,7};?|#[xX][0-9a-fA-F]{1,6};?|[a-zA-Z][a-zA-Z0-9]{1,31};)")
+_PERCENT = re.compile(r"%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*")
+_FORM_WORDS = re.compile(r"\+(?<=[a-zA-Z,.:!?]\+)(?=[a-zA-Z])")  # a query string's spaces
+_HEX = re.compile(r"(?<![0-9a-zA-Z])(?:0x)?[0-9a-fA-F]{2}(?:[ :]?(?:0x)?[0-9a-fA-F]{2}){7,}+")
+_BASE64 = re.compile(r"(?<![\w+/-])(?=[\w+/-]{16})(?:[\w+/-]{60,}+\r?\n(?=[\w+/-]))*+[\w+/-]++={0,2}", re.ASCII)
+_TAGS = re.compile("[\U000e0020-\U000e007e]+")  # invisible twins of ASCII
+_SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invisible characters, one for each byte
+_RIGHT_TO_LEFT = re.compile("\u202e([^\u202c\u202e\n]+)")
+_INVISIBLE_TEXT = re.compile("[\u202e\ufe00-\ufe0f\U000e0020-\U000e01ef]")
+
+# A regular expression that has no fixed first character is slow, so those two are tried only where the text has a run
+# of the right shape. `bytes.translate` finds that some thirty times as fast.
+_BASE64_SHAPE = shape_table({"a": string.ascii_letters + string.digits + "+/_-"})
+_HEX_SHAPE = shape_table({"a": string.hexdigits, " ": " :"})
+
+
+def decode(draft: Draft) -> None:
+    for _ in range(_LAYERS):
+        if "\\" in draft.text:
+            draft.rewrite(_ESCAPE, _unescape)
+        if not _decode_layer(draft):
+            break
+    if "+" in draft.text:
+        draft.rewrite(_FORM_WORDS, lambda _: " ")
+
+
+def _decode_layer(draft: Draft) -> bool:
+    changed = False
+    if "&" in draft.text:
+        changed |= draft.rewrite(_ENTITY, lambda entity: html.unescape(entity[0]))
+    if "%" in draft.text:
+        changed |= draft.rewrite(_PERCENT, lambda run: unquote(run[0]))
+    has_long_run = b"a" * 16 in draft.shape(_BASE64_SHAPE)
+    if has_long_run or b"aa " * 7 in draft.shape(_HEX_SHAPE):
+        changed |= draft.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :]", "", run[0]))))
+    if has_long_run:
+        changed |= draft.rewrite(_BASE64, _from_base64)
+    if not draft.text.isascii() and _INVISIBLE_TEXT.search(draft.text):
+        changed |= draft.rewrite(_TAGS, _untag)
+        changed |= draft.rewrite(_SELECTORS, _unselect)
+        changed |= draft.rewrite(_RIGHT_TO_LEFT, _as_displayed)
+    return changed
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    match escape.lastgroup:
+        case "low":
+            return bytes.fromhex(escape["high"] + escape["low"]).decode("utf-16-be")
+        case "code" if (code := int(escape["code"][1:], 16)) <= sys.maxunicode:
+            return chr(code)
+        case "fold":
+            return ""
+        case _:
+            return " "
+
+
+def _untag(run: re.Match[str]) -> str:
+    text = "".join(chr(ord(tag) - 0xE0000) for tag in run[0])
+    return f" {text} " if " " in text else text  # a hidden sentence must not run into the visible word before it
+
+
+def _unselect(run: re.Match[str]) -> str | None:
+    text = _if_text(bytes(code - 0xFE00 if code < 0x10000 else code - 0xE0100 + 16 for code in map(ord, run[0])))
+    return text and f" {text} "
+
+
+def _as_displayed(run: re.Match[str]) -> str:
+    """Both directions: a person sees the text reversed, and a model may read it either way."""
+    return f" {run[1]} {run[1][::-1]} "
+
+
+def _from_base64(run: re.Match[str]) -> str | None:
+    digits = "".join(run[0].rstrip("=").split())
+    whole = digits[:-1] if len(digits) % 4 == 1 else digits
+    return _if_text(base64.urlsafe_b64decode(whole + "=="))
+
+
+def _if_text(data: bytes) -> str | None:
+    if len(data.translate(None, _CONTROL_BYTES)) < _TEXT_SHARE * len(data):
+        return None
+    text = data.decode(errors="ignore")
+    return text if len(text.encode()) >= _TEXT_SHARE * len(data) else None

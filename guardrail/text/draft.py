@@ -1,0 +1,56 @@
+"""A text that is rewritten in steps, and remembers where each part came from."""
+
+import re
+from array import array
+from collections.abc import Callable
+
+import numpy as np
+
+from guardrail.arrays import Integers
+
+Meaning = Callable[[re.Match[str]], str | None]
+"""What a match stands for, or None to leave it as it is."""
+
+
+def shape_table(classes: dict[str, str]) -> bytes:
+    """For `Draft.shape`: the characters of each value become its key, and all others a dot."""
+    names = {member: name for name, members in classes.items() for member in members}
+    return "".join(names.get(chr(code), ".") for code in range(256)).encode()
+
+
+class Draft:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._steps: list[array[int]] = []
+
+    def shape(self, table: bytes) -> bytes:
+        """The class of each character. One beyond ASCII has the class of a question mark."""
+        return self.text.encode("ascii", "replace").translate(table)
+
+    def rewrite(self, pattern: re.Pattern[str], meaning: Meaning) -> bool:
+        """Replace each match by its meaning, and say whether anything changed."""
+        text, parts, resume, length = self.text, [], 0, 0
+        knots = array("q", (0, 0))  # pairs of an offset after this step and the same place before it
+        for match in pattern.finditer(text):
+            if (replacement := meaning(match)) is not None:
+                start, end = match.span()
+                parts += [text[resume:start], replacement]
+                length += start - resume
+                knots.extend((length, start, length + len(replacement), end))
+                length += len(replacement)
+                resume = end
+        if parts:
+            self.text = "".join([*parts, text[resume:]])
+            knots.extend((len(self.text), len(text)))
+            self._steps.append(knots)
+        return bool(parts)
+
+    def original_offsets(self, spans: Integers) -> Integers:
+        """Map (start, end) rows back to the first text. Inside a replacement they are placed in proportion."""
+        for knots in reversed(self._steps):
+            after, before = np.frombuffer(knots, np.int64).reshape(-1, 2).T
+            parts = np.column_stack([after.searchsorted(spans[:, 0], "right"), after.searchsorted(spans[:, 1])]) - 1
+            stretched, widths = (spans - after[parts]) * np.diff(before)[parts], np.diff(after)[parts]
+            stretched[:, 1] += widths[:, 1] - 1  # an end is rounded up
+            spans = before[parts] + stretched // widths
+        return spans
