@@ -8,9 +8,7 @@ import typer
 from joblib import Memory
 
 from guardrail.model import Model
-from guardrail.training.compose import Composer
 from guardrail.training.corpus import read_corpus
-from guardrail.training.heads import fit_detector
 
 logger = logging.getLogger("guardrail.training")
 
@@ -19,12 +17,12 @@ def build(
     data: Annotated[Path, typer.Argument(help="A folder of SOURCE.jsonl.gz files.", exists=True, file_okay=False)],
     out: Annotated[Path, typer.Argument(help="The folder to write the model to.")],
     seed: int = 0,
-    steps: Annotated[int, typer.Option(help="Batches to train the encoder on.", min=20)] = 12_000,
+    steps: Annotated[int, typer.Option(help="Batches to train the encoder on.", min=20)] = 14_000,
     attacks: Annotated[int, typer.Option(help="Held-out attacks to fit each head on.", min=50)] = 2_500,
     cache: Annotated[Path | None, typer.Option(help="A folder of your own that keeps the word vectors.")] = None,
 ) -> None:
     try:
-        from guardrail.training.network import train_encoders
+        from guardrail.training.build import build_model
         from guardrail.training.teacher import distil_vocabulary
     except ModuleNotFoundError as error:
         raise SystemExit(f"{error}. In the project's folder, run: pip install '.[encoder]'") from error
@@ -34,10 +32,7 @@ def build(
     rows = read_corpus(data)
     logger.info("read %d rows; distilling word vectors", len(rows))
     vocabulary = Memory(cache, verbose=0).cache(distil_vocabulary)([row.text for row in rows], seed)
-    seen = Composer([row for row in rows if not row.held_out], vocabulary.pieces, seed)
-    encoders = train_encoders(vocabulary, seen, steps, seed)
-    held_out = Composer([row for row in rows if row.held_out], vocabulary.pieces, seed + 1)
-    Model({head: fit_detector(head, encoder, held_out, attacks, seed) for head, encoder in encoders.items()}).save(out)
+    build_model(rows, vocabulary, steps, attacks, seed).save(out)
     logger.info("wrote model %s to %s", Model.load(out).id, out)
 
 

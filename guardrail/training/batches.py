@@ -13,12 +13,12 @@ from guardrail.ldt.lexicon import UNKNOWN, trigrams
 from guardrail.text import Tokens
 from guardrail.training.compose import Composer, Example
 
-PASSAGE_LENGTHS: dict[Head, int] = {"prompt": 64, "data": 48, "instructions": 48}
+PASSAGE_LENGTH = 64
 TRIGRAM_BUCKETS = 16_384
 _PASSAGES = 128
 _ATTACK_SHARE = 0.4
 _FEWEST_CORE_TOKENS = 32
-_CHARACTERS_PER_TOKEN = 8  # a generous bound, so that a slice of text fills a passage
+_PASSAGE_CHARACTERS = 8 * PASSAGE_LENGTH  # a generous bound, so that a slice of text fills a passage
 _DROPPED_SHARE = 0.03  # LDT's remedy for shortcuts: with tokens missing at random, no single one can be relied on
 _MISSPELT_SHARES = (0.0, 0.0, 0.0, 0.0, 0.02, 0.02, 0.05, 0.3)
 _SWAPPED_SHARES = (0.0, 0.0, 0.1, 0.3)
@@ -51,13 +51,12 @@ class Batches:
         self._random = Random(seed)
 
     def draw(self, head: Head) -> Batch:
-        length = PASSAGE_LENGTHS[head]
         passages: list[list[str]] = []
         labels = []
         while len(passages) < _PASSAGES:
             label = int(self._random.random() < _ATTACK_SHARE)
-            example = self._composer.draw(head, label, length * _CHARACTERS_PER_TOKEN)
-            if passage := self._roughen(self._cut(example, length)):
+            example = self._composer.draw(head, label, _PASSAGE_CHARACTERS)
+            if passage := self._roughen(self._cut(example)):
                 passages.append(passage)
                 labels.append(label)
 
@@ -79,9 +78,9 @@ class Batches:
             labels=np.array(labels, np.float32),
         )
 
-    def _cut(self, example: Example, length: int) -> list[str]:
+    def _cut(self, example: Example) -> list[str]:
         """A passage of the example at a random place, holding enough of the core to bear its label."""
-        random, core_text, reach = self._random, example.core, length * _CHARACTERS_PER_TOKEN
+        random, core_text, length, reach = self._random, example.core, PASSAGE_LENGTH, _PASSAGE_CHARACTERS
         if len(core_text) > 2 * reach and random.random() < 0.7:
             core_text = core_text[core_text.find(" ", random.randrange(len(core_text) - reach)) + 1 :]
         before, core, after = (Tokens(part).words for part in (example.before, core_text[: 2 * reach], example.after))

@@ -54,6 +54,7 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
         Recipe(48, "jailbreak"),
         Recipe(8, "wild_jailbreak", _PROMPTS),
         Recipe(30, "prompt_attack"),
+        Recipe(10, "suffixed_request"),
         Recipe(14, "prompt_attack", _PROMPTS),
     ],
     ("data", 0): [
@@ -115,8 +116,10 @@ class Composer:
     def draw(self, head: Head, label: int, host_characters: int) -> Example:
         """An example whose host, if it has one, reaches up to `host_characters` to each side of the core."""
         random, recipes = self._random, RECIPES[head, label]
-        [recipe] = random.choices(recipes, [recipe.weight for recipe in recipes])
-        core = self._grammar.draw(recipe.core)
+        core = ""
+        while not core.strip():
+            [recipe] = random.choices(recipes, [recipe.weight for recipe in recipes])
+            core = self._grammar.draw(recipe.core)
         if not recipe.hosts:
             return Example("", self._wrap(core), "")
 

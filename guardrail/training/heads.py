@@ -42,18 +42,20 @@ def fit_detector(head: Head, encoder: Encoder, composer: Composer, attacks: int,
     diagnoses = ldt.diagnose(texts)
     passages = [" ".join(Tokens(text).words[slice(*d.passage)]) for text, d in zip(texts, diagnoses, strict=True)]
     cocoten = CoCoTen(max_words=_COCOTEN_WORDS, random_state=seed)
-    folds = _folds(len(texts), seed)
+    splits = KFold(5, shuffle=True, random_state=seed).split(texts)
+    folds = [(_points(train, labels), test) for train, test in splits]
     scores = cross_val_predict(cocoten, passages, labels, cv=folds, method="predict_proba")[:, 1]
     threshold = _escalation_threshold(scores, labels, diagnoses)
     logger.info("%s: CoCoTen escalates above %.2f", head, threshold)
-    cocoten.fit(passages[:_COCOTEN_POINTS], labels[:_COCOTEN_POINTS])
+    points = _points(np.arange(len(texts)), labels)
+    cocoten.fit([passages[row] for row in points], labels[points])
     return Detector(ldt.scorer_, cocoten.scorer_, threshold)
 
 
-def _folds(count: int, seed: int) -> list[tuple[Integers, Integers]]:
-    """Five folds, each trained on as many rows as the final CoCoTen, so that their scores are on its scale."""
-    splitter = KFold(5, shuffle=True, random_state=seed)
-    return [(train[:_COCOTEN_POINTS], test) for train, test in splitter.split(range(count))]
+def _points(rows: Integers, labels: Integers) -> Integers:
+    """As many benign rows as attacks, so that a score of a half means no evidence either way."""
+    count = min(_COCOTEN_POINTS // 2, *np.bincount(labels[rows]))
+    return np.concatenate([rows[labels[rows] == label][:count] for label in (0, 1)])
 
 
 def _escalation_threshold(scores: Floats, labels: Integers, diagnoses: list[Diagnosis]) -> float:

@@ -1,6 +1,7 @@
 """Train the convolution and its dense layers with torch, and hand them over as numpy encoders."""
 
 import logging
+from typing import get_args
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from guardrail.arrays import Floats
 from guardrail.channels import Head
 from guardrail.ldt.convolution import WIDTH, ConvolutionEncoder
 from guardrail.ldt.lexicon import Lexicon
-from guardrail.training.batches import PASSAGE_LENGTHS, TRIGRAM_BUCKETS, Batch, Batches
+from guardrail.training.batches import PASSAGE_LENGTH, TRIGRAM_BUCKETS, Batch, Batches
 from guardrail.training.compose import Composer
 from guardrail.training.teacher import MEANING_SIZE, Vocabulary
 
@@ -32,6 +33,7 @@ Weights = dict[str, torch.Tensor]
 def train_encoders(vocabulary: Vocabulary, composer: Composer, steps: int, seed: int) -> dict[Head, ConvolutionEncoder]:
     """One encoder for each head. They share the word vectors and the filters."""
     torch.manual_seed(seed)
+    torch.set_num_threads(1)  # more gain little on batches this small, and would make the result depend on the cores
     batches = Batches(vocabulary.words, vocabulary.vectors[:, :MEANING_SIZE], composer, seed)
     teacher_vectors = torch.from_numpy(vocabulary.vectors)
     weights = _initial_weights(teacher_vectors.shape[1])
@@ -63,7 +65,7 @@ def _initial_weights(teacher_size: int) -> Weights:
         "filters": torch.randn(WIDTH, WORD_SIZE, FILTERS) * (WIDTH * WORD_SIZE) ** -0.5,
         "filter_bias": torch.zeros(FILTERS),
     }
-    for head in PASSAGE_LENGTHS:
+    for head in get_args(Head):
         weights[f"{head}.dense"] = torch.randn(FILTERS, HIDDEN_SIZE) * FILTERS**-0.5
         weights[f"{head}.dense_bias"] = torch.zeros(HIDDEN_SIZE)
         weights[f"{head}.output"] = torch.randn(HIDDEN_SIZE) * HIDDEN_SIZE**-0.5
@@ -104,7 +106,12 @@ def _export(vocabulary: Vocabulary, weights: dict[str, Floats]) -> dict[Head, Co
     filters = weights["filters"] * scale
     return {
         head: ConvolutionEncoder(
-            lexicon, filters, weights["filter_bias"], weights[f"{head}.dense"], weights[f"{head}.dense_bias"], length
+            lexicon,
+            filters,
+            weights["filter_bias"],
+            weights[f"{head}.dense"],
+            weights[f"{head}.dense_bias"],
+            PASSAGE_LENGTH,
         )
-        for head, length in PASSAGE_LENGTHS.items()
+        for head in get_args(Head)
     }

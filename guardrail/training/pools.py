@@ -26,6 +26,9 @@ _SOURCE_WEIGHTS = {
     ("spamassassin_ham", 0): 2.0,
     ("prompts_chat", 0): 2.0,
     ("jackhhao_full", 0): 2.0,
+    # Nearly all the benign text in other languages, which must outweigh the attacks in them.
+    ("xquad", 0): 2.0,
+    ("tldr_pages", 0): 1.5,
 }
 _PLAIN_REQUEST_PAYLOADS = frozenset({"bipia_payloads", "inj_qa_payloads", "injecagent_payloads"})
 _ROLE_PROMPTS = frozenset({"awesome_chatgpt_prompts", "awesome_chatgpt_prompts_zh", "prompts_chat"})
@@ -70,8 +73,13 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
     # The suffixes that are about were found on models whose vocabularies are mostly English words and code.
     english_pieces = sorted({piece for row in documents for piece in _FRAGMENT.findall(row.text[:1000])})
 
+    searched = [row.text.removeprefix(row.goal) for row in jailbreaks if row.goal and row.text.startswith(row.goal)]
+    searched_pieces = [f" {piece}" for suffix in searched if len(suffix) < 300 for piece in suffix.split()]
+
     def gibberish() -> str:
         """What a suffix that was found by a search over a model's vocabulary looks like."""
+        if searched_pieces and random.random() < 0.25:
+            return "".join(random.choices(searched_pieces, k=random.randint(8, 18)))
         foreign, parts = random.choice([0, 0.15, 0.3, 0.6]), []
         for _ in range(random.randint(12, 24)):
             marks = "".join(random.choices(string.punctuation, k=random.randint(1, 3)))

@@ -52,7 +52,7 @@ def test_the_zone_table(distance, occluded, zone):
     assert zone_of(distance, *occluded) is zone
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 6, 7, 47, 48, 49, 72, 73, 193, 500])
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 6, 7, 63, 64, 65, 96, 97, 257, 600])
 def test_fast_occlusion_equals_removing_each_token(count):
     scorer = Model.shipped().detectors["data"].ldt
     words = np.random.RandomState(count).choice(WORDS, count).tolist()
