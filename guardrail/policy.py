@@ -7,15 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
 
 from guardrail.channels import HEADS, Channel, Head
 from guardrail.ldt.zones import Zone
 from guardrail.model import Finding
 from guardrail.verdict import Action, Cause, Frozen
 
-Mode = Literal["enforce", "monitor", "skip"]
-Unreadable = Literal["allow", "block"]
+# Words in a policy file are typed by hand, in any case.
+_ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+Mode = Annotated[Literal["enforce", "monitor", "skip"], _ANY_CASE]
+Unreadable = Annotated[Literal["allow", "block"], _ANY_CASE]
 Share = Annotated[float, Field(ge=0, le=1)]
 MODE_VARIABLE = "GUARDRAIL_MODE"
 
@@ -23,9 +25,9 @@ MODE_VARIABLE = "GUARDRAIL_MODE"
 class Treatment(Frozen):
     """One row of the zone table."""
 
-    attack_side: Action
+    attack_side: Annotated[Action, _ANY_CASE]
     """What happens when D(x) > 0."""
-    benign_side: Literal["allow", "cocoten", "escalate", "block"]
+    benign_side: Annotated[Literal["allow", "cocoten", "escalate", "block"], _ANY_CASE]
     """What happens otherwise. "cocoten" escalates when that score passes its threshold, and else allows."""
     queue: bool = True
     """Whether allowed and blocked texts become review cases too. Escalated ones always do."""
@@ -85,7 +87,7 @@ class Terms(NamedTuple):
 class Policy(Frozen):
     """What the guard does with each zone. A source's rule outranks its channel's, which outranks the fields here."""
 
-    mode: Literal["enforce", "monitor"] = "enforce"
+    mode: Annotated[Literal["enforce", "monitor"], _ANY_CASE] = "enforce"
     """"monitor" outranks every rule: nothing is stopped, and `Verdict.would_action` says what would have been."""
     zones: Mapping[Zone, Treatment] = {}
     """Rows that replace those of the default table."""
@@ -113,6 +115,9 @@ class Policy(Frozen):
             raise ValueError(f"a policy file must end in .toml or .json, got {path}")
         try:
             return cls.model_validate(parse(path.read_text(encoding="utf-8-sig")))
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}, got {e['input']!r:.60}" for e in error.errors())
+            raise ValueError(f"{path} is not a valid policy: {'; '.join(problems)}") from None
         except ValueError as error:
             raise ValueError(f"{path} is not a valid policy: {error}") from error
 

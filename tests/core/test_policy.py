@@ -92,7 +92,7 @@ def test_a_mistyped_mode_in_the_environment_is_an_error(monkeypatch):
 
 def test_a_policy_loads_from_toml_and_json(tmp_path):
     expected = Policy(channels={"tool": "monitor"}, sources={"repo": Rule(may_give_orders=True)})
-    toml = '[channels]\r\ntool = "monitor"\r\n[sources.repo]\r\nmay_give_orders = true\r\n'
+    toml = '[channels]\r\ntool = "Monitor"\r\n[sources.repo]\r\nmay_give_orders = true\r\n'
     (tmp_path / "policy.TOML").write_bytes(toml.encode("utf-8-sig"))
     (tmp_path / "policy.json").write_text(expected.model_dump_json())
     assert Guard(policy="policy.TOML").policy == Policy.load("policy.json") == expected
