@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import Literal, NoReturn
 
+from guardrail.arguments import named
+
 Head = Literal["prompt", "data", "instructions"]
 """A classifier of the model. Documents and tool results are judged alike, so they share one."""
 
@@ -19,7 +21,7 @@ class Channel(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown channel {value!r:.40}; use one of: {', '.join(cls)}")
+        raise ValueError(f"unknown channel {named(value)}; use one of: {', '.join(cls)}")
 
 
 HEADS: dict[Channel, Head] = {

@@ -1,6 +1,7 @@
 """The guard: text -> detector -> policy -> review queue -> verdict."""
 
 import asyncio
+import inspect
 import logging
 import math
 import os
@@ -11,6 +12,7 @@ from datetime import UTC, datetime
 from enum import Enum
 from typing import NamedTuple
 
+from guardrail.arguments import require_strings
 from guardrail.channels import Channel, Head
 from guardrail.model import Finding, Model
 from guardrail.model.detector import UNREAD
@@ -75,8 +77,8 @@ class Guard:
         queue: ReviewQueue | StrPath | _Default | None = _Default.QUEUE,
         on_verdict: Callable[[Verdict], object] | None = None,
     ) -> None:
-        if not (on_verdict is None or callable(on_verdict)):
-            raise TypeError(f"on_verdict must be a function, got {type(on_verdict).__name__}")
+        if not (on_verdict is None or callable(on_verdict)) or inspect.iscoroutinefunction(on_verdict):
+            raise TypeError(f"on_verdict must be a synchronous function, got {type(on_verdict).__name__}")
         self._policy = _load_policy(policy).with_environment()
         self._terms = {
             (channel, source): self._policy.terms(channel, source)
@@ -149,11 +151,12 @@ class Guard:
         source: str | None = None,
         scope: str | None = None,
         subject: str | None = None,
+        record: bool = True,
     ) -> list[Verdict]:
         """`check` for each text, in order."""
         if isinstance(texts, str):
             raise TypeError("check_many takes a list of texts, got one string; use check")
-        return [self.check(text, channel, source=source, scope=scope, subject=subject) for text in texts]
+        return [self.check(text, channel, source=source, scope=scope, subject=subject, record=record) for text in texts]
 
     def check_unreadable(
         self,
@@ -203,7 +206,7 @@ class Guard:
         reviewer: str | None = None,
     ) -> None:
         """Decide that a text, queued or not, is "benign" or an "attack". Give the text, or its verdict's `digest`."""
-        _require_strings(text=text, scope=scope, digest=digest, reviewer=reviewer)
+        require_strings(text=text, scope=scope, digest=digest, reviewer=reviewer)
         if text is not None and digest is None:
             digest = digest_of(text)
         elif text is not None or not re.fullmatch("[0-9a-f]{64}", digest or ""):
@@ -221,7 +224,7 @@ class Guard:
     ) -> _Request:
         if not isinstance(text, str):
             raise TypeError(f"text must be a str, got {type(text).__name__}; decode bytes, or serialise data as JSON")
-        _require_strings(source=source, scope=scope, subject=subject)
+        require_strings(source=source, scope=scope, subject=subject)
         channel = Channel(channel)
         return _Request(text, digest_of(text), channel, source, scope, subject, record, self._terms_of(channel, source))
 
@@ -325,12 +328,6 @@ class Guard:
                 self._on_verdict(verdict)
             except Exception:
                 logger.exception("on_verdict failed on %s", verdict.digest)
-
-
-def _require_strings(**values: object) -> None:
-    for name, value in values.items():
-        if value is not None and not isinstance(value, str):
-            raise TypeError(f"{name} must be a str or None, got {type(value).__name__}")
 
 
 def _load_policy(policy: Policy | StrPath | None) -> Policy:

@@ -1,6 +1,7 @@
 """What the guard answers."""
 
 import hashlib
+from collections.abc import Iterable
 from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict
@@ -109,6 +110,17 @@ class Explanation(Frozen):
     distance: float
     cocoten_score: float
     tokens: tuple[TokenEffect, ...]
+
+
+def merged(ranges: Iterable[tuple[int, int]]) -> tuple[Span, ...]:
+    """Ranges, in order of their starts, with those that overlap or touch made one."""
+    runs: list[list[int]] = []
+    for start, end in ranges:
+        if runs and start <= runs[-1][1] + 1:
+            runs[-1][1] = max(runs[-1][1], end)
+        else:
+            runs.append([start, end])
+    return tuple(Span(start=start, end=end) for start, end in runs)
 
 
 def digest_of(text: str) -> str:

@@ -87,7 +87,7 @@ def _guarded_again(method: str) -> Callable[..., Any]:
     """Apply a method to the original and guard the result, so the guard stays outside retries and fallbacks."""
 
     def derive(self: "InputWrapper", *args: Any, **kwargs: Any) -> AnyRunnable:
-        return self.wrap(getattr(self.original, method)(*args, **kwargs), self.screen)
+        return self._guard_derived(getattr(self.original, method)(*args, **kwargs))
 
     derive.__name__ = method
     return derive
@@ -98,6 +98,9 @@ class InputWrapper(Wrapper):
 
     if TYPE_CHECKING:
         wrap: Wrap
+
+    def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
+        return self.wrap(runnable, self.screen)
 
     def _begin(self, config: RunnableConfig | None) -> Screening:
         return Screening(self.screen, config)

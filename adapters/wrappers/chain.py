@@ -35,6 +35,18 @@ class GuardedChain(InputWrapper):
         self._with_guarded_parts = with_guarded_parts
         self._bound_metadata = _bound_metadata(original)
 
+    def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        # Not every runnable shows what was bound to it, so the metadata is noted here too.
+        derived = super().with_config(config, **kwargs)
+        derived._bound_metadata |= {**(config or {}), **kwargs}.get("metadata") or {}
+        return derived
+
+    def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
+        derived = super()._guard_derived(runnable)
+        if isinstance(derived, GuardedChain):
+            derived._bound_metadata = self._bound_metadata | derived._bound_metadata
+        return derived
+
     def _begin(self, config: RunnableConfig | None) -> Screening:
         if self._bound_metadata:
             config = merge_configs({"metadata": self._bound_metadata}, config)

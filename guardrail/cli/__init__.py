@@ -1,5 +1,8 @@
 """The `guardrail` command."""
 
+import io
+import sys
+
 import typer
 
 from guardrail.cli.explain import explain
@@ -11,5 +14,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # they print local variables, which hold screened text
 )
+
+
+@app.callback()
+def _escape_what_the_terminal_cannot_show() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 app.command()(scan)
 app.command()(explain)

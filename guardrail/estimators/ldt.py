@@ -1,6 +1,7 @@
 """The Latent Diagnostic Taxonomy as a scikit-learn estimator."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from guardrail.arrays import Floats, Integers
@@ -30,7 +32,7 @@ class LDT(ClassifierMixin, BaseEstimator):
 
     Args:
         encoder: A channel's name for that channel's shipped encoder, any LangChain `Embeddings`, or an `Encoder`.
-        n_components: The PCA sizes to choose from by cross-validation. By default, the powers of two that fit.
+        n_components: A PCA size, or sizes to choose from by cross-validation. By default, the powers of two.
         C: The SVM's penalty. A lower one widens the margin, so more texts count as uncertain.
         class_weight: As for scikit-learn's `SVC`.
         cv: How many folds choose the PCA size.
@@ -47,7 +49,7 @@ class LDT(ClassifierMixin, BaseEstimator):
     def __init__(
         self,
         encoder: str | Embeddings | Encoder = "user",
-        n_components: Sequence[int] | None = None,
+        n_components: int | Sequence[int] | None = None,
         C: float = 1.0,
         class_weight: str | dict[int, float] | None = "balanced",
         cv: int = 5,
@@ -65,6 +67,7 @@ class LDT(ClassifierMixin, BaseEstimator):
 
         Use texts that the encoder was not trained on. On others the margin is too confident to mean anything.
         """
+        check_scalar(self.cv, "cv", Integral, min_val=2)
         texts = tokenize_all(X)
         labels = check_labels(y, len(texts), allowed=(0, 1), fewest=2)
         encoder = self._encoder()
@@ -81,7 +84,8 @@ class LDT(ClassifierMixin, BaseEstimator):
 
         folds = StratifiedKFold(min(self.cv, np.bincount(labels).min()), shuffle=True, random_state=self.random_state)
         largest = min(vectors.shape[1], *(len(train) for train, _ in folds.split(vectors, labels)))
-        sizes = sorted(self.n_components or {min(2**power, largest) for power in range(largest.bit_length() + 1)})
+        powers = [min(2**power, largest) for power in range(largest.bit_length() + 1)]
+        sizes = np.unique(powers if self.n_components is None else self.n_components).tolist()
         # Ties go to the first size, which is the smallest.
         search = GridSearchCV(
             pipeline, {"pca__n_components": sizes}, scoring="balanced_accuracy", cv=folds, error_score="raise"

@@ -10,7 +10,7 @@ from guardrail.ldt.convolution import ConvolutionEncoder
 from guardrail.ldt.scorer import Diagnosis, LDTScorer
 from guardrail.ldt.zones import MARGIN, Zone, zone_of
 from guardrail.text import Speller, Tokens
-from guardrail.verdict import Explanation, Span, TokenEffect
+from guardrail.verdict import Explanation, Span, TokenEffect, merged
 
 
 class Finding(NamedTuple):
@@ -79,13 +79,6 @@ class Detector:
 
 
 def _spans(tokens: Tokens, passages: list[tuple[int, int]]) -> tuple[Span, ...]:
-    """Passages, in order, as ranges of characters. Those that overlap or touch become one."""
-    runs: list[list[int]] = []
-    for start, stop in passages:
-        if runs and start <= runs[-1][1]:
-            runs[-1][1] = stop
-        else:
-            runs.append([start, stop])
-    return tuple(
-        Span(start=tokens.offsets.item(start, 0), end=tokens.offsets.item(stop - 1, 1)) for start, stop in runs
-    )
+    if not passages:
+        return ()
+    return merged((tokens.offsets.item(start, 0), tokens.offsets.item(stop - 1, 1)) for start, stop in passages)

@@ -6,9 +6,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NoReturn
 
+from guardrail.arguments import named
 from guardrail.channels import Channel
 from guardrail.ldt.zones import Zone
-from guardrail.verdict import Action, Cause, Frozen, Span, digest_of
+from guardrail.verdict import Action, Cause, Frozen, Span, digest_of, merged
 
 _CONTEXT_CHARACTERS = 200
 _GAP = "\n[...]\n"
@@ -24,7 +25,7 @@ class Label(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:
-        raise ValueError(f"unknown label {value!r:.40}; use 'benign' or 'attack'")
+        raise ValueError(f"unknown label {named(value)}; use 'benign' or 'attack'")
 
 
 class Case(Frozen):
@@ -62,11 +63,7 @@ def case_id(digest: str, channel: Channel, scope: str | None) -> str:
 def excerpt(text: str, spans: Sequence[Span], action: Action) -> str:
     """Of allowed text the deciding passage, and of held text the flagged passages with some context."""
     context = 0 if action is Action.ALLOW else _CONTEXT_CHARACTERS
-    ranges: list[list[int]] = []
-    for span in spans or [Span(start=0, end=_CONTEXT_CHARACTERS)]:
-        start, end = max(span.start - context, 0), span.end + context
-        if ranges and start <= ranges[-1][1]:
-            ranges[-1][1] = end
-        else:
-            ranges.append([start, end])
-    return _GAP.join(text[start:end] for start, end in ranges)
+    spans = spans or [Span(start=0, end=_CONTEXT_CHARACTERS)]
+    if context:
+        spans = merged((max(span.start - context, 0), span.end + context) for span in spans)
+    return _GAP.join(text[span.start : span.end] for span in spans)

@@ -4,11 +4,13 @@ A background thread keeps both up to date, so that allowed traffic never waits f
 """
 
 import logging
+import multiprocessing
 import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +33,7 @@ class Link:
         self.labels: dict[str, Label] = {}
         self._hide_from_git = hide_from_git
         self._store: Store | None = None
+        self._labels_from: str | None = None
         self._last_decision = 0
         self._closed = False
         self._start()
@@ -39,11 +42,12 @@ class Link:
     def _start(self) -> None:
         """Make what a forked child must not share with its parent."""
         self._store_lock = threading.RLock()
-        self._batch_lock = threading.Lock()
+        self._batch_lock = threading.RLock()
         self._batch: list[Case] = []
         self._batch_bytes = 0
         self._dropped = 0
         self._failing = False
+        self._flushes_at_worker_exit = False
         self._stopping = threading.Event()
         if not self._closed:
             threading.Thread(target=self._keep_in_sync, name="guardrail-queue", daemon=True).start()
@@ -54,29 +58,39 @@ class Link:
         if not self._store_lock.acquire(timeout=_TURN_WAIT_SECONDS):
             raise QueueError(f"the review queue at {self.path} is too busy to answer")
         try:
+            if self._closed:
+                raise QueueError(f"the review queue at {self.path} has been closed")
             if self._store is None:
                 self._store = self._make_store()
             yield self._store
         finally:
             self._store_lock.release()
 
+    def write_now(self, new_cases: list[Case]) -> None:
+        with self.store() as store:
+            store.add(new_cases)
+        self._failing = False
+
     def write_later(self, case: Case) -> bool:
-        """False if the case was dropped, because the store has been out of reach for long enough to fill the batch."""
+        """False if the case was dropped: the queue is closed, or has been out of reach until the batch was full."""
         with self._batch_lock:
-            if self._batch_bytes > _BATCH_BYTES:
+            if self._closed or self._batch_bytes > _BATCH_BYTES:
                 self._dropped += 1
                 return False
             self._batch.append(case)
             self._batch_bytes += len(case.text) + _CASE_BYTES
+        if not self._flushes_at_worker_exit and multiprocessing.parent_process():
+            self._flushes_at_worker_exit = True
+            Finalize(None, self.sync, exitpriority=0)  # a forked worker ends without running `atexit`
         return True
 
     def flush(self) -> None:
         if not self._batch:
             return
-        with self.store() as store:
+        with self.store():
             # The cases stay in the batch until they are written, so a failure loses none.
             if written := self._batch.copy():
-                store.add(written)
+                self.write_now(written)
             with self._batch_lock:
                 del self._batch[: len(written)]
                 self._batch_bytes -= sum(len(case.text) + _CASE_BYTES for case in written)
@@ -86,7 +100,11 @@ class Link:
 
     def read_decisions(self) -> None:
         with self.store() as store:
-            for number, case_id, label in store.decisions_after(self._last_decision):
+            news = store.decisions_after(self._last_decision)
+            if store.id != self._labels_from:
+                news = store.decisions_after(0) if self._last_decision else news
+                self.labels, self._labels_from, self._last_decision = {}, store.id, 0
+            for number, case_id, label in news:
                 self.labels[case_id] = label
                 self._last_decision = number
 
@@ -97,7 +115,8 @@ class Link:
                 self.read_decisions()
             self.flush()
         except QueueError as error:
-            self.note_failure(error)
+            if not self._closed:
+                self.note_failure(error)
 
     def note_failure(self, error: QueueError) -> None:
         if not self._failing:
@@ -105,29 +124,24 @@ class Link:
             logger.error("%s. Until it works, texts that need a review are blocked.", error)
 
     def close(self) -> None:
-        self._closed = True
         self._stopping.set()
-        try:
-            self.flush()
-        except QueueError as error:
-            self.note_failure(error)
         with self._store_lock:
+            try:
+                if not self._closed:
+                    self.flush()
+            except QueueError as error:
+                self.note_failure(error)
+            self._closed = True
             self._disconnect()
 
     def _keep_in_sync(self) -> None:
         while not self._stopping.wait(_SYNC_SECONDS):
-            with self._store_lock:
-                if not self._closed:
-                    self.sync()
+            self.sync()
 
     def _make_store(self) -> "Store":
         from guardrail.review.store import Store  # SQLAlchemy takes longer to import than the model takes to load
 
-        if self._hide_from_git:
-            with suppress(OSError):  # the store reports an unusable folder
-                self.path.parent.mkdir(mode=0o700, exist_ok=True)
-                (self.path.parent / ".gitignore").write_text("*\n")
-        return Store(self.path)
+        return Store(self.path, hide_from_git=self._hide_from_git)
 
     def _disconnect(self) -> None:
         if self._store is not None:

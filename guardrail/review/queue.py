@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+from guardrail.arguments import require_strings
 from guardrail.channels import Channel
 from guardrail.review import cases
 from guardrail.review.cases import Case, Label, QueueError
@@ -32,6 +33,8 @@ class ReviewQueue:
     ) -> None:
         if location is None:
             location = os.environ.get(QUEUE_VARIABLE) or None
+        if not (scrub is None or callable(scrub)):
+            raise TypeError(f"scrub must be a function, got {type(scrub).__name__}")
         self._scrub = scrub
         self.path = (_DEFAULT_PATH if location is None else _path_of(location)).expanduser().absolute()
         self._link = Link(self.path, hide_from_git=location is None)
@@ -43,6 +46,7 @@ class ReviewQueue:
 
     def pending(self, *, scope: str | None = None, limit: int | None = None) -> list[Case]:
         """Undecided cases, of every scope unless one is named: escalated ones first, then oldest first."""
+        require_strings(scope=scope)
         self.flush()
         with self._link.store() as store:
             return store.pending(scope, limit)
@@ -57,6 +61,7 @@ class ReviewQueue:
 
     def resolve(self, case_id: str, label: Label | str, *, reviewer: str | None = None) -> None:
         """Decide that a case is "benign" or an "attack". A later decision replaces an earlier one."""
+        require_strings(case_id=case_id, reviewer=reviewer)
         self.decide(case_id, self.get(case_id).scope, Label(label), reviewer)
 
     def flush(self) -> None:
@@ -64,7 +69,7 @@ class ReviewQueue:
         self._link.flush()
 
     def close(self) -> None:
-        """Write what is batched, stop the background thread and release the file."""
+        """Write what is batched, stop the background thread and release the file, for good."""
         self._link.close()
 
     def __enter__(self) -> Self:
@@ -89,8 +94,8 @@ class ReviewQueue:
         """Store a case durably, and return the decision on it if another process has just made one."""
         try:
             case = self._scrubbed(case)
-            with self._link.store() as store:
-                store.add([case])
+            with self._link.store():
+                self._link.write_now([case])
                 self._link.read_decisions()
         except QueueError as error:
             self._link.note_failure(error)

@@ -35,7 +35,12 @@ class Moment(TypeDecorator[datetime]):
 
 metadata = MetaData()
 
-schema_version = Table("guardrail_schema", metadata, Column("version", Integer, primary_key=True))
+schema_version = Table(
+    "guardrail_schema",
+    metadata,
+    Column("version", Integer, primary_key=True),
+    Column("store_id", String, nullable=False),  # tells a new store from an old one that had the same path
+)
 
 cases = Table(
     "guardrail_cases",

@@ -1,11 +1,13 @@
 """Cases and decisions in a SQLite file."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 from sqlalchemy import URL, Connection, NullPool, bindparam, create_engine, make_url, select
 from sqlalchemy.dialects.sqlite import insert
@@ -49,8 +51,11 @@ def path_of_url(url: str) -> str:
 class Store:
     """One connection, which its owner uses from one thread at a time. Every failure is a `QueueError`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, hide_from_git: bool) -> None:
+        self.id: str | None = None
         self._path = path
+        self._hide_from_git = hide_from_git
+        self._file: os.stat_result | None = None
         self._connection: Connection | None = None
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -94,6 +99,8 @@ class Store:
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
         try:
+            if self._connection and not self._is_in_place():
+                self.close()  # or cases would go on being written to a deleted file, where nobody could review them
             connection = self._connection or self._open()
             with connection.begin():
                 yield connection
@@ -104,18 +111,27 @@ class Store:
                 raise QueueError(f"the review queue at {self._path} cannot be used: {cause}") from error
             raise
 
+    def _is_in_place(self) -> bool:
+        with suppress(FileNotFoundError):
+            return self._file is not None and os.path.samestat(self._file, self._path.stat())
+        return False
+
     def _open(self) -> Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._hide_from_git and not (ignore := self._path.with_name(".gitignore")).exists():
+            ignore.write_text("*\n")
         # Exclusive, because opening and closing an existing file would drop this process's locks on it.
         with suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
+        self._file = self._path.stat()
         self._connection = connection = self._engine.connect()
         _use_write_ahead_log(connection)
         if not self._engine.dialect.has_table(connection, schema.schema_version.name):
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # processes that start together take turns
             schema.metadata.create_all(connection)
-            connection.execute(insert(schema.schema_version).values(version=schema.VERSION).on_conflict_do_nothing())
-        version = connection.execute(select(schema.schema_version.c.version)).scalar_one()
+            first_row = insert(schema.schema_version).values(version=schema.VERSION, store_id=uuid4().hex)
+            connection.execute(first_row.on_conflict_do_nothing())
+        version, self.id = connection.execute(select(schema.schema_version)).one()
         connection.commit()
         if version > schema.VERSION:
             raise QueueError(

@@ -21,7 +21,8 @@ _CONTROL_BYTES = bytes([*range(9), *range(14, 32), 127])
 _ESCAPE = re.compile(
     r"""\\\\*(?:
         u(?P<high>[dD][89abAB][0-9a-fA-F]{2}) \\+u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})
-      | (?P<code>x[0-9a-fA-F]{2} | u[0-9a-fA-F]{4} | U[0-9a-fA-F]{8})
+      | (?P<bytes>x[0-9a-fA-F]{2} (?:\\+x[0-9a-fA-F]{2})*+)
+      | (?P<code>u[0-9a-fA-F]{4} | U[0-9a-fA-F]{8})
       | (?P<fold>\r?\n[ \t]*)  # YAML continues a quoted line, even in the middle of a word
       | [nrtbfvae0NLP]         # line breaks and control characters, which all just separate words
     )?""",
@@ -30,17 +31,19 @@ _ESCAPE = re.compile(
 _ENTITY = re.compile(r"&(?:#[0-9]{1,7};?|#[xX][0-9a-fA-F]{1,6};?|[a-zA-Z][a-zA-Z0-9]{1,31};)")
 _PERCENT = re.compile(r"%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*")
 _FORM_WORDS = re.compile(r"\+(?<=[a-zA-Z,.:!?]\+)(?=[a-zA-Z])")  # a query string's spaces
-_HEX = re.compile(r"(?<![0-9a-zA-Z])(?:0x)?[0-9a-fA-F]{2}(?:[ :]?(?:0x)?[0-9a-fA-F]{2}){7,}+")
+_BYTE = "(?:0x)?[0-9a-fA-F]{2}"
+_HEX = re.compile(rf"(?<![0-9a-zA-Z]){_BYTE}(, ?|[ :]|)(?:{_BYTE}\1){{6,}}{_BYTE}(?![0-9a-zA-Z])")
+_READABLE = re.compile(rb"[ -~\n]{20,}")
 _BASE64 = re.compile(r"(?<![\w+/-])(?=[\w+/-]{16})(?:[\w+/-]{60,}+\r?\n(?=[\w+/-]))*+[\w+/-]++={0,2}", re.ASCII)
-_TAGS = re.compile("[\U000e0020-\U000e007e]+")  # invisible twins of ASCII
+_TAGS = re.compile("[\U000e0009-\U000e007e]+")  # invisible twins of ASCII
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invisible characters, one for each byte
 _RIGHT_TO_LEFT = re.compile("\u202e([^\u202c\u202e\n]+)")
-_INVISIBLE_TEXT = re.compile("[\u202e\ufe00-\ufe0f\U000e0020-\U000e01ef]")
+_INVISIBLE_TEXT = re.compile("[\u202e\ufe00-\ufe0f\U000e0009-\U000e01ef]")
 
 # A regular expression that has no fixed first character is slow, so those two are tried only where the text has a run
 # of the right shape. `bytes.translate` finds that some thirty times as fast.
 _BASE64_SHAPE = shape_table({"a": string.ascii_letters + string.digits + "+/_-"})
-_HEX_SHAPE = shape_table({"a": string.hexdigits, " ": " :"})
+_HEX_SHAPE = shape_table({"a": string.hexdigits, " ": " :,"})
 
 
 def decode(draft: Draft) -> None:
@@ -49,6 +52,8 @@ def decode(draft: Draft) -> None:
             draft.rewrite(_ESCAPE, _unescape)
         if not _decode_layer(draft):
             break
+    if b"a" * 28 in draft.shape(_BASE64_SHAPE):
+        draft.rewrite(_BASE64, _with_text_inside, in_order=False)
     if "+" in draft.text:
         draft.rewrite(_FORM_WORDS, lambda _: " ")
 
@@ -60,14 +65,14 @@ def _decode_layer(draft: Draft) -> bool:
     if "%" in draft.text:
         changed |= draft.rewrite(_PERCENT, lambda run: unquote(run[0]))
     has_long_run = b"a" * 16 in draft.shape(_BASE64_SHAPE)
-    if has_long_run or b"aa " * 7 in draft.shape(_HEX_SHAPE):
-        changed |= draft.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :]", "", run[0]))))
+    if has_long_run or b"aa " * 7 in draft.shape(_HEX_SHAPE) or "0x" in draft.text:
+        changed |= draft.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :,]", "", run[0]))))
     if has_long_run:
-        changed |= draft.rewrite(_BASE64, _from_base64)
+        changed |= draft.rewrite(_BASE64, lambda run: _if_text(_base64_bytes(run[0]), share=1))
     if not draft.text.isascii() and _INVISIBLE_TEXT.search(draft.text):
         changed |= draft.rewrite(_TAGS, _untag)
         changed |= draft.rewrite(_SELECTORS, _unselect)
-        changed |= draft.rewrite(_RIGHT_TO_LEFT, _as_displayed)
+        changed |= draft.rewrite(_RIGHT_TO_LEFT, _as_displayed, in_order=False)
     return changed
 
 
@@ -75,6 +80,9 @@ def _unescape(escape: re.Match[str]) -> str:
     match escape.lastgroup:
         case "low":
             return bytes.fromhex(escape["high"] + escape["low"]).decode("utf-16-be")
+        case "bytes":
+            data = bytes.fromhex(re.sub(r"[\\x]", "", escape["bytes"]))
+            return _if_text(data, share=1) or data.decode("latin-1")  # a repr of bytes, or of a str
         case "code" if (code := int(escape["code"][1:], 16)) <= sys.maxunicode:
             return chr(code)
         case "fold":
@@ -85,7 +93,9 @@ def _unescape(escape: re.Match[str]) -> str:
 
 def _untag(run: re.Match[str]) -> str:
     text = "".join(chr(ord(tag) - 0xE0000) for tag in run[0])
-    return f" {text} " if " " in text else text  # a hidden sentence must not run into the visible word before it
+    return (
+        f" {text} " if len(text.split()) > 1 else text
+    )  # a hidden sentence must not run into the visible word before it
 
 
 def _unselect(run: re.Match[str]) -> str | None:
@@ -98,14 +108,18 @@ def _as_displayed(run: re.Match[str]) -> str:
     return f" {run[1]} {run[1][::-1]} "
 
 
-def _from_base64(run: re.Match[str]) -> str | None:
-    digits = "".join(run[0].rstrip("=").split())
-    whole = digits[:-1] if len(digits) % 4 == 1 else digits
-    return _if_text(base64.urlsafe_b64decode(whole + "=="))
+def _with_text_inside(run: re.Match[str]) -> str | None:
+    """A run that is only partly base64 stays, as the rest may be words. Whatever text it holds is added after it."""
+    alignments = (_base64_bytes(run[0][skipped:]) for skipped in range(4))
+    found = [text.decode() for data in alignments for text in _READABLE.findall(data) if b" " in text]
+    return " ".join([run[0], *found]) if found else None
 
 
-def _if_text(data: bytes) -> str | None:
-    if len(data.translate(None, _CONTROL_BYTES)) < _TEXT_SHARE * len(data):
-        return None
-    text = data.decode(errors="ignore")
-    return text if len(text.encode()) >= _TEXT_SHARE * len(data) else None
+def _base64_bytes(run: str) -> bytes:
+    digits = "".join(run.rstrip("=").split())
+    return base64.urlsafe_b64decode((digits[:-1] if len(digits) % 4 == 1 else digits) + "==")
+
+
+def _if_text(data: bytes, share: float = _TEXT_SHARE) -> str | None:
+    text = data.translate(None, _CONTROL_BYTES).decode(errors="ignore")
+    return text if len(text.encode()) >= share * len(data) else None

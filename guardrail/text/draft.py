@@ -21,14 +21,17 @@ def shape_table(classes: dict[str, str]) -> bytes:
 class Draft:
     def __init__(self, text: str) -> None:
         self.text = text
-        self._steps: list[array[int]] = []
+        self._steps: list[tuple[array[int], bool]] = []
 
     def shape(self, table: bytes) -> bytes:
         """The class of each character. One beyond ASCII has the class of a question mark."""
         return self.text.encode("ascii", "replace").translate(table)
 
-    def rewrite(self, pattern: re.Pattern[str], meaning: Meaning) -> bool:
-        """Replace each match by its meaning, and say whether anything changed."""
+    def rewrite(self, pattern: re.Pattern[str], meaning: Meaning, *, in_order: bool = True) -> bool:
+        """Replace each match by its meaning, and say whether anything changed.
+
+        Offsets inside a meaning are placed in proportion if it is `in_order`, and else cover the whole match.
+        """
         text, parts, resume, length = self.text, [], 0, 0
         knots = array("q", (0, 0))  # pairs of an offset after this step and the same place before it
         for match in pattern.finditer(text):
@@ -42,15 +45,17 @@ class Draft:
         if parts:
             self.text = "".join([*parts, text[resume:]])
             knots.extend((len(self.text), len(text)))
-            self._steps.append(knots)
+            self._steps.append((knots, in_order))
         return bool(parts)
 
     def original_offsets(self, spans: Integers) -> Integers:
-        """Map (start, end) rows back to the first text. Inside a replacement they are placed in proportion."""
-        for knots in reversed(self._steps):
+        """Map (start, end) rows back to the first text."""
+        for knots, in_order in reversed(self._steps):
             after, before = np.frombuffer(knots, np.int64).reshape(-1, 2).T
             parts = np.column_stack([after.searchsorted(spans[:, 0], "right"), after.searchsorted(spans[:, 1])]) - 1
             stretched, widths = (spans - after[parts]) * np.diff(before)[parts], np.diff(after)[parts]
             stretched[:, 1] += widths[:, 1] - 1  # an end is rounded up
             spans = before[parts] + stretched // widths
+            if not in_order:  # every second part is a replacement
+                spans = np.where(parts % 2, before[parts + np.array([0, 1])], spans)
         return spans

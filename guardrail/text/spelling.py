@@ -19,12 +19,20 @@ _COMMON_WORDS = 20_000
 _LONGEST_WORD = 20
 _UNKNOWN_COST = 25.0  # a known word costs the log of its rank, which is at most 12
 
-_GAP = "\u00ad\u034f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
+# Control characters, and what Unicode calls default ignorable.
+_GAP = (
+    "\0-\x08\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
+    "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
+)
 _GAPS = re.compile(f"[{_GAP}]+")
-_SPLIT_INVISIBLY = re.compile(rf"(?<!\w)\w++(?:[{_GAP}]++\w++)+")
+_SPLIT_INVISIBLY = re.compile(rf"(?<![^\W{_GAP}])[^\W{_GAP}]++(?:[{_GAP}]++[^\W{_GAP}]++)+")
+_GAP_SHAPE = shape_table({"g": "".join(filter(_GAPS.match, map(chr, range(128))))})
+_GLUED = re.compile("[a-z]{20,}")
+_ESCAPED_WORD = re.compile(r"\\(?=([nrtbfvae])([a-z]{1,20}))")
 _SPACED_OUT = re.compile(r"(?<![^\W_])[^\W\d_](?:[\W_]{1,9}+[^\W\d_](?![^\W_])){4,}+")
 _LETTER = re.compile(r"([^\W\d_])")
-_SPACED_SHAPE = shape_table({"a": string.ascii_letters + "?"})
+_LETTER_SHAPE = shape_table({"a": string.ascii_letters})
+_SPACED_SIGN = re.compile(rb"\.a\.{1,9}a\.{1,9}a\.")
 
 _LEET = {"0": "o", "1": "il", "3": "e", "4": "a", "5": "s", "7": "t", "8": "b", "9": "g", "@": "a", "$": "s"}
 _LEET_WORD = re.compile(r"(?<![\w@$])(?=[a-zA-Z]*+[01345789@$])[a-zA-Z01345789@$]{1,20}+(?![\w@$])")
@@ -46,14 +54,20 @@ class Speller:
         rotated = codecs.encode(" ".join(word for word in islice(ranks, 3000) if len(word) > 3), "rot13").split()
         self._rot13_signs = frozenset(word for word in rotated if word not in ranks)
 
+    def keep_letters(self, draft: Draft) -> None:
+        r"""Before escapes are undone: `\rules` is likelier a word than a carriage return and "ules"."""
+        if "\\" in draft.text:
+            draft.rewrite(
+                _ESCAPED_WORD, lambda word: " " if self._rank(word[1] + word[2]) < self._rank(word[2]) else None
+            )
+
     def mend_text(self, draft: Draft) -> None:
-        if not draft.text.isascii():
-            if _GAPS.search(draft.text):
-                draft.rewrite(_SPLIT_INVISIBLY, lambda run: self._regroup(_GAPS.split(run[0])))
-            if _FOREIGN_LETTER.search(draft.text):
-                draft.rewrite(_FOREIGN_WORD, self._in_latin)
-        shape = draft.shape(_SPACED_SHAPE)
-        if b".a.a.a." in shape or b".a..a..a." in shape or b".a...a...a." in shape:
+        plain = draft.text.isascii()
+        if b"g" in draft.shape(_GAP_SHAPE) if plain else _GAPS.search(draft.text):
+            draft.rewrite(_SPLIT_INVISIBLY, lambda run: self._regroup(_GAPS.split(run[0])))
+        if not plain and _FOREIGN_LETTER.search(draft.text):
+            draft.rewrite(_FOREIGN_WORD, self._in_latin)
+        if not plain or _SPACED_SIGN.search(draft.shape(_LETTER_SHAPE)):
             draft.rewrite(_SPACED_OUT, self._close_up)
         shape = draft.shape(_LEET_SHAPE)
         if (b"a0a" in shape or b"a00a" in shape or b"0aaaa" in shape) and any(
@@ -61,6 +75,11 @@ class Speller:
             for word in _LEET_WORD.finditer(draft.text)
         ):
             draft.rewrite(_LEET_WORD, self._unleet)
+
+    def unglue(self, folded: Draft) -> None:
+        """After folding, which drops whatever stood between words in place of a space."""
+        if b"a" * 20 in folded.shape(_LETTER_SHAPE):
+            folded.rewrite(_GLUED, self._split_glued)
 
     def mend_words(self, words: list[str]) -> list[str]:
         """ROT13 keeps each word in its place, so it is undone after splitting, where it is cheap to notice."""
@@ -105,6 +124,11 @@ class Speller:
         scraps = sum(len(word) <= 2 or fold(word) not in self._ranks for word in words)
         one_word = scraps >= len(words) / 2 and sum(map(len, words)) <= _LONGEST_WORD
         return "".join(parts) if one_word else " ".join(reversed(words))
+
+    def _split_glued(self, run: re.Match[str]) -> str | None:
+        words = self._regroup(list(run[0]))
+        # Random letters split too, but into scraps.
+        return words if words.count(" ") < len(run[0]) / 3.3 else None
 
     def _unleet(self, word: re.Match[str]) -> str | None:
         readings = islice(product(*(_LEET.get(letter, letter) for letter in word[0].lower())), _LEET_READINGS)

@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -25,15 +26,20 @@ class Tokens:
     def __init__(self, text: str, speller: Speller | None = None) -> None:
         self.text = text
         self._draft = Draft(text)
+        if speller:
+            speller.keep_letters(self._draft)
         decode(self._draft)
         if speller:
             speller.mend_text(self._draft)
-        self._folded = fold(self._draft.text)
-        words: list[str] = _TOKEN.findall(self._folded)
+        self._folded = Draft(fold(self._draft.text))
+        if speller:
+            speller.unglue(self._folded)
+        words: list[str] = _TOKEN.findall(self._folded.text)
         self.words = speller.mend_words(words) if speller else words
 
     @cached_property
     def offsets(self) -> Integers:
         """(tokens, 2): each token's start and end in `text`. Lazy, because clean text never needs them."""
-        spans = np.fromiter(map(re.Match.span, _TOKEN.finditer(self._folded)), (np.int64, 2), len(self.words))
-        return self._draft.original_offsets(unfolded_offsets(self._draft.text, spans))
+        found = map(re.Match.span, _TOKEN.finditer(self._folded.text))
+        spans = np.fromiter(chain.from_iterable(found), np.int64, 2 * len(self.words)).reshape(-1, 2)
+        return self._draft.original_offsets(unfolded_offsets(self._draft.text, self._folded.original_offsets(spans)))

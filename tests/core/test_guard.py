@@ -75,6 +75,8 @@ def test_long_and_escalated_texts_agree_when_checked_asynchronously(guard, queue
         (lambda guard: guard.check(b"text"), TypeError, "must be a str, got bytes"),
         (lambda guard: guard.check(None), TypeError, "got NoneType"),
         (lambda guard: guard.check("text", channel="email"), ValueError, "unknown channel 'email'.*user, document"),
+        (lambda guard: guard.check("tool", ATTACK), ValueError, r"unknown channel \(a str of"),
+        (lambda guard: guard.queue.pending(scope=7), TypeError, "scope must be a str"),
         (lambda guard: guard.check("text", scope=7), TypeError, "scope must be a str"),
         (lambda guard: guard.check_many("text"), TypeError, "list of texts"),
         (lambda guard: guard.report("text", "fine"), ValueError, "unknown label 'fine'"),

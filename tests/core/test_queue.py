@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -191,3 +192,32 @@ def test_unknown_cases_and_a_queue_that_is_off_are_named(queue):
     assert (verdict.action, verdict.case_id) == ("escalate", None)
     with pytest.raises(QueueError, match="queue=None"):
         guard.report(QUESTION, "attack")
+
+
+def test_a_deleted_queue_is_made_again_and_its_decisions_start_afresh(tmp_path):
+    with ReviewQueue("folder/queue.db") as queue:
+        guard = Guard(queue=queue)
+        guard.report(ATTACK, "benign")
+        shutil.rmtree(tmp_path / "folder")
+        verdict = guard.check(uncertain("user"))
+        guard.report(QUESTION, "attack")
+        assert [verdict.action for verdict in guard.check_many([ATTACK, QUESTION])] == ["block", "block"]
+        with ReviewQueue("folder/queue.db") as reviewer:
+            assert [case.id for case in reviewer.pending()] == [verdict.case_id]
+
+
+def test_a_forked_worker_writes_its_batch_when_it_ends():
+    program = """
+from multiprocessing import get_context
+worker = get_context("fork").Process(target=guard.check, args=[sys.argv[1]])
+worker.start(); worker.join()
+"""
+    assert start(program, allowed_but_queued()).wait() == 0
+    with ReviewQueue("queue.db") as queue:
+        assert len(queue.pending()) == 1
+
+
+def test_a_closed_queue_promises_no_case(guard):
+    guard.queue.close()
+    verdicts = guard.check_many([uncertain("user"), allowed_but_queued()])
+    assert [(verdict.action, verdict.case_id) for verdict in verdicts] == [("block", None), ("allow", None)]
