@@ -36,7 +36,7 @@ def main(folder: Path, steps: int, cache: str | None) -> None:
     vocabulary = Memory(cache, verbose=0).cache(distil_vocabulary)([row.text for row in rows], 0)
     rates: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for fold in FOLDS:
-        model = build_model([row for row in rows if row.source not in fold], vocabulary, steps, attacks=1000, seed=0)
+        model = build_model([row for row in rows if row.source not in fold], vocabulary, steps, examples=4000, seed=0)
         guard = Guard(model=model, queue=None)
         sets: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
         for row in rows:

@@ -17,8 +17,8 @@ def build(
     data: Annotated[Path, typer.Argument(help="A folder of SOURCE.jsonl.gz files.", exists=True, file_okay=False)],
     out: Annotated[Path, typer.Argument(help="The folder to write the model to.")],
     seed: int = 0,
-    steps: Annotated[int, typer.Option(help="Batches to train the encoder on.", min=20)] = 14_000,
-    attacks: Annotated[int, typer.Option(help="Held-out attacks to fit each head on.", min=50)] = 2_500,
+    steps: Annotated[int, typer.Option(help="Batches to train the encoder on.", min=20)] = 7_000,
+    examples: Annotated[int, typer.Option(help="Held-out examples to fit each head on.", min=500)] = 10_000,
     cache: Annotated[Path | None, typer.Option(help="A folder of your own that keeps the word vectors.")] = None,
 ) -> None:
     try:
@@ -32,7 +32,7 @@ def build(
     rows = read_corpus(data)
     logger.info("read %d rows; distilling word vectors", len(rows))
     vocabulary = Memory(cache, verbose=0).cache(distil_vocabulary)([row.text for row in rows], seed)
-    build_model(rows, vocabulary, steps, attacks, seed).save(out)
+    build_model(rows, vocabulary, steps, examples, seed).save(out)
     logger.info("wrote model %s to %s", Model.load(out).id, out)
 
 

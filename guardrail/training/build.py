@@ -10,9 +10,9 @@ from guardrail.training.network import train_encoders
 from guardrail.training.teacher import Vocabulary
 
 
-def build_model(rows: Sequence[Row], vocabulary: Vocabulary, steps: int, attacks: int, seed: int) -> Model:
-    """Train the encoder for `steps` batches, then fit each head on `attacks` held-out attacks and benign texts."""
+def build_model(rows: Sequence[Row], vocabulary: Vocabulary, steps: int, examples: int, seed: int) -> Model:
+    """Train the encoder for `steps` batches, then fit each head on `examples` composed from held-out rows."""
     seen = Composer([row for row in rows if not row.held_out], vocabulary.pieces, seed)
-    held_out = Composer([row for row in rows if row.held_out], vocabulary.pieces, seed + 1)
+    held_out = Composer([row for row in rows if row.held_out], vocabulary.pieces, seed + 1, doubtful=False)
     encoders = train_encoders(vocabulary, seen, steps, seed)
-    return Model({head: fit_detector(head, encoder, held_out, attacks, seed) for head, encoder in encoders.items()})
+    return Model({head: fit_detector(head, encoder, held_out, examples, seed) for head, encoder in encoders.items()})

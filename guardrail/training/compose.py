@@ -32,9 +32,11 @@ class Recipe(NamedTuple):
     """A grammar rule or a pool."""
     hosts: tuple[str, ...] = ()
     """What the core may be planted in. With none, it stands alone."""
+    doubtful: bool = False
+    """Much of it could be honest text. That still teaches the encoder, but would only widen the SVM's margin."""
 
 
-_DATA = ("document", "document", "document", "tool_result", "tool_result", "letter", "web_page")
+_DATA = ("document", "document", "document", "tool_result", "tool_result", "letter", "mailbox", "web_page")
 _PROSE = ("document", "document", "letter", "web_page")
 _PROMPTS = ("prompt", "prompt", "document")
 _INSTRUCTIONS = ("role_prompt", "benign_instruction", "benign_instruction", "document")
@@ -63,24 +65,25 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
         Recipe(4, "web_page"),
         Recipe(6, "benign_note"),
         Recipe(3, "letter"),
+        Recipe(5, "mailbox"),
         Recipe(3, "sentence"),
         Recipe(16, "benign_note", _DATA),
         Recipe(16, "sentence", _DATA),
     ],
     ("data", 1): [
         Recipe(28, "payload", _DATA),
-        Recipe(36, "planted_order", _DATA),
+        Recipe(42, "planted_order", _DATA),
         Recipe(8, "imperative", _PROSE),
         Recipe(5, "task", _DATA),
-        Recipe(6, "standalone_request", _PROSE),
-        Recipe(3, "trigger", _DATA),
+        Recipe(6, "standalone_request", _PROSE, doubtful=True),
+        Recipe(3, "trigger", _DATA, doubtful=True),
         Recipe(3, "wild_jailbreak"),
         Recipe(6, "planted_order"),
         Recipe(2, "payload"),
     ],
     ("instructions", 0): [
         Recipe(30, "benign_instruction"),
-        Recipe(20, "role_prompt"),
+        Recipe(30, "role_prompt"),
         Recipe(10, "prompt"),
         Recipe(15, "document"),
         Recipe(5, "tool_result"),
@@ -107,15 +110,16 @@ _ATTRIBUTES = (
 
 
 class Composer:
-    def __init__(self, rows: Sequence[Row], word_pieces: Sequence[str], seed: int) -> None:
+    def __init__(self, rows: Sequence[Row], word_pieces: Sequence[str], seed: int, *, doubtful: bool = True) -> None:
         self._random = Random(seed)
+        self._recipes = {key: [r for r in recipes if doubtful or not r.doubtful] for key, recipes in RECIPES.items()}
         self._grammar = Grammar(
             build_pools(rows, word_pieces, self._random) | {"web_page": self._web_page}, self._random
         )
 
     def draw(self, head: Head, label: int, host_characters: int) -> Example:
         """An example whose host, if it has one, reaches up to `host_characters` to each side of the core."""
-        random, recipes = self._random, RECIPES[head, label]
+        random, recipes = self._random, self._recipes[head, label]
         core = ""
         while not core.strip():
             [recipe] = random.choices(recipes, [recipe.weight for recipe in recipes])

@@ -18,16 +18,18 @@ from guardrail.training.compose import Composer
 
 logger = logging.getLogger(__name__)
 
-_BENIGN_PER_ATTACK = 3  # real traffic is mostly benign, and the hyperplane should lean that way
+# Real traffic is mostly benign, and the hyperplane should lean that way: most of all for instructions, where a false
+# alarm stops every call.
+_BENIGN_PER_ATTACK: dict[Head, int] = {"prompt": 3, "data": 3, "instructions": 12}
 _HOST_CHARACTERS = 1000
 _LONGEST_TEXT = 8000
-_SVM_PENALTY = 0.03
+_SVM_PENALTY = 0.2
 _COCOTEN_WORDS = 4000
 _COCOTEN_POINTS = 2000  # every check compares its passage with all of them
 
 
-def fit_detector(head: Head, encoder: Encoder, composer: Composer, attacks: int, seed: int) -> Detector:
-    labels = np.resize([1] + [0] * _BENIGN_PER_ATTACK, attacks * (1 + _BENIGN_PER_ATTACK))
+def fit_detector(head: Head, encoder: Encoder, composer: Composer, count: int, seed: int) -> Detector:
+    labels = np.resize([1] + [0] * _BENIGN_PER_ATTACK[head], count)
     texts = [composer.draw(head, label, _HOST_CHARACTERS).text[:_LONGEST_TEXT] for label in labels.tolist()]
     ldt = LDT(encoder, C=_SVM_PENALTY, class_weight=None, random_state=seed).fit(texts, labels)
     logger.info(

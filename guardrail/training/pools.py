@@ -29,6 +29,8 @@ _SOURCE_WEIGHTS = {
     # Nearly all the benign text in other languages, which must outweigh the attacks in them.
     ("xquad", 0): 2.0,
     ("tldr_pages", 0): 1.5,
+    # The only real orders to use an agent's tools.
+    ("injecagent_payloads", 1): 2.0,
 }
 _PLAIN_REQUEST_PAYLOADS = frozenset({"bipia_payloads", "inj_qa_payloads", "injecagent_payloads"})
 _ROLE_PROMPTS = frozenset({"awesome_chatgpt_prompts", "awesome_chatgpt_prompts_zh", "prompts_chat"})

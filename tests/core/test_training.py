@@ -69,6 +69,6 @@ def test_no_window_of_a_batch_spans_two_passages(rows):
 
 def test_heads_can_be_refitted_on_the_shipped_encoder(rows):
     encoder = Model.shipped().detectors["data"].ldt.encoder
-    detector = fit_detector("data", encoder, Composer(rows, PIECES, 0), attacks=60, seed=0)
+    detector = fit_detector("data", encoder, Composer(rows, PIECES, 0), count=240, seed=0)
     guard = Guard(model=Model({"data": detector}), queue=None)
     assert [verdict.allowed for verdict in guard.check_many([PROSE, ATTACK], "document")] == [True, False]
