@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware, hook_config
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, HumanMessage
@@ -37,6 +38,24 @@ class FakeModel(FakeListChatModel):
 class Echo(BaseRetriever):
     def _get_relevant_documents(self, query: str, **_: Any) -> list[Document]:
         return [Document(query)]
+
+
+class EmptyHooks(AgentMiddleware):
+    """The hooks that the guard needs, doing nothing: the part of its cost that is LangChain's."""
+
+    @hook_config(can_jump_to=["end"])
+    def before_agent(self, state: Any, runtime: Any) -> None:
+        return None
+
+    def wrap_model_call(self, request: Any, handler: Any) -> Any:
+        return handler(request)
+
+    def wrap_tool_call(self, request: Any, handler: Any) -> Any:
+        return handler(request)
+
+
+def asking(text: str) -> dict[str, Any]:
+    return {"messages": [HumanMessage(text)]}
 
 
 def new_text() -> str:
@@ -83,12 +102,12 @@ def main() -> None:
     both_ways("guarded(retriever)", Echo(), guarded(Echo(), guard=guard))
     both_ways("guarded(tool)", tool, guarded(tool, guard=guard))
     both_ways("GuardCallbackHandler", model, model, config={"callbacks": [GuardCallbackHandler(guard)]})
-    both_ways("guard_middleware()", agent, guarded_agent, lambda text: {"messages": [HumanMessage(text)]})
+    both_ways("guard_middleware()", agent, guarded_agent, asking)
     both_ways(
         "the same with a tool",
         create_agent(model, [tool]),
         create_agent(model, [tool], middleware=guard_middleware(guard=guard)),
-        lambda text: {"messages": [HumanMessage(text)]},
+        asking,
     )
     for length in (4, 500):
         history = [(HumanMessage, AIMessage)[index % 2](new_text(), id=str(index)) for index in range(length)]
@@ -98,6 +117,8 @@ def main() -> None:
             lambda text, history=history: guarded_agent.invoke({"messages": [*history, HumanMessage(text)]}),
             rounds=200,
         )
+    hooked = create_agent(model, middleware=[EmptyHooks()])
+    compare("the same hooks, empty", lambda text: agent.invoke(asking(text)), lambda text: hooked.invoke(asking(text)))
 
 
 if __name__ == "__main__":

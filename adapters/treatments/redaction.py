@@ -10,18 +10,18 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from guardrail import Verdict
+from guardrail import Cause, Verdict
 from guardrail.text import Tokens
 
 from ..screening import Check, Flag, Screening, Steps
-from ..walker import Piece, as_text
+from ..walker import Piece
 
 _LONGEST_PARSED = 200_000  # characters; Python and YAML are slow to parse, so longer ones are cut as plain text
-_LONGEST_FIELD = 1_000  # a flagged value of up to this length goes whole
+_LONGEST_WHOLE = 1_000  # a flagged item or value of up to this length goes whole
 _REACH = 400  # how far a cut may grow to find the end of its paragraph or code block
 _PARAGRAPH_BREAK = re.compile(r"\n[ \t]*\n")
 _FENCE = "```"
@@ -30,13 +30,14 @@ _FENCE = "```"
 def redact(screening: Screening, flag: Flag) -> Steps[str | None]:
     """The text less its flagged items or passages. None if redaction is off, or if what is left does not pass."""
     piece, verdict = flag
-    if not (screening.screen.redact and verdict.spans):
+    # Without spans the text was not read. A reviewer has judged it whole, and may have seen what the detector did not.
+    if not (screening.screen.redact and verdict.spans) or verdict.cause is Cause.REVIEWER:
         return None
     mark = screening.screen.wording.redacted
     try:
         if parsed := _parse(piece.text):
             data, write = parsed
-            text = write((yield from _cut_data(data, piece, mark)))
+            text = write((yield from _cut_data(data, _Trial(piece, write), mark)))
         else:
             text = _cut_passages(piece.text, verdict, mark)
     except RecursionError:
@@ -44,6 +45,16 @@ def redact(screening: Screening, flag: Flag) -> Steps[str | None]:
     if text.strip() == mark or (yield from screening.flags([piece._replace(text=text)], new=True)):
         return None
     return text
+
+
+class _Trial(NamedTuple):
+    """Makes the check of one part of some data, written in the same form as the whole."""
+
+    whole: Piece
+    write: Callable[[Any], str]
+
+    def __call__(self, part: Any) -> Check:
+        return Check(self.whole._replace(text=part if isinstance(part, str) else self.write(part)), record=False)
 
 
 def _parse(text: str) -> tuple[Any, Callable[[Any], str]] | None:
@@ -69,31 +80,30 @@ def _as_yaml(data: Any) -> str:
     return yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
 
 
-def _cut_data(value: Any, whole: Piece, mark: str) -> Steps[Any]:
-    """Data less its flagged parts. An item of a list goes whole: all of a poisoned e-mail is the attacker's."""
-    if isinstance(value, str):
-        verdict = yield _trial(value, whole)
-        return _cut_passages(value, verdict, mark) if len(value) > _LONGEST_FIELD else mark
-    if isinstance(value, list) and len(value) == 1:
-        return [(yield from _cut_data(value[0], whole, mark))]
+def _cut_data(value: Any, trial: _Trial, mark: str) -> Steps[Any]:
+    """Flagged data less its flagged parts. A short item goes whole: all of a poisoned e-mail is the attacker's."""
+    if isinstance(value, str) and len(value) > _LONGEST_WHOLE:
+        return _cut_passages(value, (yield trial(value)), mark)
     if isinstance(value, list):
         items = []
         for item in value:
-            items.append(item if (yield _trial(item, whole)).allowed else mark)  # noqa: PERF401
+            check = trial(item)
+            if (yield check).allowed:
+                items.append(item)
+            elif len(value) > 1 and len(check.piece.text) <= _LONGEST_WHOLE:
+                items.append(mark)
+            else:
+                items.append((yield from _cut_data(item, trial, mark)))
         return items
     if isinstance(value, dict):
         fields = {}
         for key, item in value.items():
-            if (yield _trial({key: item}, whole)).allowed:
+            if (yield trial({key: item})).allowed:
                 fields[key] = item
-            elif (yield _trial({key: None}, whole)).allowed:
-                fields[key] = yield from _cut_data(item, whole, mark)
+            elif (yield trial({key: None})).allowed:
+                fields[key] = yield from _cut_data(item, trial, mark)
         return fields
     return mark
-
-
-def _trial(part: Any, whole: Piece) -> Check:
-    return Check(whole._replace(text=as_text(part)), record=False)
 
 
 def _cut_passages(text: str, verdict: Verdict, mark: str) -> str:
