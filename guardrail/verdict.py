@@ -45,8 +45,7 @@ REASONS = {
 
 
 class Frozen(BaseModel):
-    # Schemas are built on first use, which keeps them out of start-up.
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Span(Frozen):

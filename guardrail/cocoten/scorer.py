@@ -1,5 +1,6 @@
 """Score an unseen text with a fitted CoCoTen, in plain numpy."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,7 +54,7 @@ class CoCoTenScorer:
     def score(self, words: Sequence[str]) -> float:
         """From 0 (benign) to 1 (attack): the mean label of the nearest training texts by cosine."""
         embedding = self.embed(words)
-        if not embedding.any():
+        if not np.count_nonzero(embedding):
             return NO_EVIDENCE
         nearest = (embedding @ self._directions).argpartition(-self.neighbours)[-self.neighbours :]
-        return float(self.scores[nearest].sum()) / self.neighbours
+        return math.fsum(self.scores[nearest].tolist()) / self.neighbours

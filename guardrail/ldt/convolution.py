@@ -5,6 +5,7 @@ occlusion of a passage costs about as much as encoding it twice, where the paper
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class ConvolutionEncoder:
         vectors = self.lexicon.vectors(words[first : stop + REACH])
         padded = np.zeros((stop - start + 2 * REACH, vectors.shape[1]), np.float32)
         padded[first - start + REACH :][: len(vectors)] = vectors
-        # A view of WIDTH shifted copies. sliding_window_view gives the same, in ten times the time.
+        # A view of WIDTH shifted copies. sliding_window_view gives the same, at several times the cost.
         row, column = padded.strides
         shifted = np.ndarray((WIDTH, stop - start, padded.shape[1]), np.float32, padded, strides=(row, row, column))
         sums: Floats = shifted @ self.filters
@@ -71,18 +72,26 @@ class ConvolutionEncoder:
 
     def _activate(self, maxima: Floats) -> Floats:
         # Bias and ReLU commute with the maximum, so they are applied once a passage, not once a window.
-        hidden: Floats = np.maximum(np.maximum(maxima + self.filter_bias, 0) @ self.dense + self.dense_bias, 0)
+        filter_floor, hidden_floor, hidden_bias = self._floors
+        hidden: Floats = np.maximum(np.maximum(maxima, filter_floor).dot(self.dense), hidden_floor) + hidden_bias
         return hidden
+
+    @cached_property
+    def _floors(self) -> tuple[Floats, Floats, Floats]:
+        """relu(x + b) is max(x, -b) + b, and the first layer's last term can be put through the second ahead."""
+        hidden_bias = self.filter_bias @ self.dense + self.dense_bias
+        return -self.filter_bias, -hidden_bias, hidden_bias
 
 
 def _occluded_maxima(sums: Floats) -> Floats:
     """(tokens, filters): each filter's strongest response in a passage, with each token removed in turn."""
     responses = sums[-1]
-    maxima: Floats = np.full_like(responses, -np.inf)
+    maxima = np.empty(responses.shape, np.float32)
 
     # Windows centred more than REACH tokens away are untouched: a running maximum from each end covers them.
     far = REACH + 1
     running = _running_maxima(np.concatenate([responses[:-far], responses[: far - 1 : -1]], axis=1))
+    maxima[:far] = -np.inf
     maxima[far:] = running[:, : responses.shape[1]]
     np.maximum(maxima[:-far], running[::-1, responses.shape[1] :], out=maxima[:-far])
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from sqlalchemy import URL, Connection, NullPool, bindparam, create_engine, make_url, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy.dialects.sqlite import dialect, insert
 from sqlalchemy.exc import ArgumentError, OperationalError, SQLAlchemyError
 
 from guardrail.review import schema
@@ -27,6 +28,9 @@ _ADD_OR_COUNT = _NEW_CASE.on_conflict_do_update(
     set_={name: _NEW_CASE.excluded[name] for name in _LATEST_SIGHTING}
     | {"count": cases.c["count"] + _NEW_CASE.excluded["count"]},
 )
+# An escalation waits for this statement and for _DECISIONS_AFTER, so both are compiled ahead.
+_ADD_SQL = str(_ADD_OR_COUNT.compile(dialect=dialect(paramstyle="named")))
+_TO_STORED = {column.name: column.type.bind_processor(dialect()) for column in cases.columns}
 _LABEL = (
     select(decisions.c.label).where(decisions.c.case_id == cases.c.id).order_by(decisions.c.number.desc()).limit(1)
 ).scalar_subquery()
@@ -35,6 +39,8 @@ _DECISIONS_AFTER = (
     select(decisions.c.number, decisions.c.case_id, decisions.c.label)
     .where(decisions.c.number > bindparam("after"))
     .order_by(decisions.c.number)
+    .compile(dialect=dialect(paramstyle="named"))
+    .string
 )
 
 
@@ -66,7 +72,7 @@ class Store:
 
     def add(self, new_cases: Sequence[Case]) -> None:
         with self._transaction() as connection:
-            connection.execute(_ADD_OR_COUNT, [vars(case) for case in new_cases])
+            connection.exec_driver_sql(_ADD_SQL, list(map(_row, new_cases)))
 
     def get(self, case_id: str) -> Case | None:
         with self._transaction() as connection:
@@ -87,7 +93,7 @@ class Store:
 
     def decisions_after(self, number: int) -> list[tuple[int, str, Label]]:
         with self._transaction() as connection:
-            rows = connection.execute(_DECISIONS_AFTER, {"after": number})
+            rows = connection.exec_driver_sql(_DECISIONS_AFTER, {"after": number})
             return [(row.number, row.case_id, Label(row.label)) for row in rows]
 
     def close(self) -> None:
@@ -139,6 +145,11 @@ class Store:
                 f"{schema.VERSION}. Upgrade langchain-guardrail."
             )
         return connection
+
+
+def _row(case: Case) -> dict[str, Any]:
+    fields = vars(case)
+    return {name: convert(fields[name]) if convert else fields[name] for name, convert in _TO_STORED.items()}
 
 
 def _use_write_ahead_log(connection: Connection) -> None:

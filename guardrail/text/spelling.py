@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from functools import cache
 from itertools import islice, product
 
+from confusable_homoglyphs.utils import load
+
 from guardrail.text.draft import Draft, shape_table
 from guardrail.text.folding import fold
 
@@ -51,6 +53,7 @@ class Speller:
 
     def __init__(self, ranks: Mapping[str, int]) -> None:
         self._ranks = ranks
+        self._look_alikes = _look_alikes()
         rotated = codecs.encode(" ".join(word for word in islice(ranks, 3000) if len(word) > 3), "rot13").split()
         self._rot13_signs = frozenset(word for word in rotated if word not in ranks)
 
@@ -136,23 +139,21 @@ class Speller:
         return best if self._rank(best) < _COMMON_WORDS else None
 
     def _in_latin(self, word: re.Match[str]) -> str | None:
-        latin = word[0].translate(_look_alikes())
+        latin = word[0].translate(self._look_alikes)
         if not latin.isascii() or fold(word[0]) in self._ranks:
             return None
         # Unicode's data takes a capital I for an l.
-        best = min(latin, word[0].lower().translate(_look_alikes()), key=lambda spelling: self._rank(fold(spelling)))
+        best = min(latin, word[0].lower().translate(self._look_alikes), key=lambda spelling: self._rank(fold(spelling)))
         return best if self._rank(fold(best)) < math.inf else None
 
 
 @cache
 def _look_alikes() -> dict[int, str]:
-    """From Unicode's list of confusable characters, which takes a tenth of a second to load."""
-    from confusable_homoglyphs.confusables import confusables_data
-
+    """From Unicode's list of confusable characters."""
     return {
         ord(character): twin["c"]
-        for character, twins in confusables_data.items()
+        for character, twins in load("confusables.json").items()
         if _FOREIGN_LETTER.fullmatch(character)
         for twin in twins
-        if twin["c"] in set(string.ascii_letters)
+        if twin["c"].isascii() and twin["c"].isalpha() and len(twin["c"]) == 1
     }
