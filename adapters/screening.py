@@ -4,6 +4,7 @@ Treatments are generators that yield a `Check` and are sent its `Verdict`. `Scre
 them, so every treatment is written once and works both synchronously and asynchronously.
 """
 
+import asyncio
 from collections.abc import Callable, Generator, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 SCOPE_KEY, SUBJECT_KEY = "guardrail_scope", "guardrail_subject"
 EVENT_NAME = "guardrail_verdict"
+_CHECKS_PER_TURN = 8  # short texts are scored on the event loop, so a long run of them lets other tasks in
 _SHORTEST_MERGED = 60  # characters; shorter texts could be chosen so that taking them out breaks up an attack
 
 
@@ -152,10 +154,13 @@ class Screening:
             return result
 
     async def arun(self, steps: Steps[T]) -> T:
-        guard, verdict = self.screen.guard, None
+        guard, verdict, checks = self.screen.guard, None, 0
         try:
             while True:
                 piece, record = next(steps) if verdict is None else steps.send(verdict)
+                checks += 1
+                if checks % _CHECKS_PER_TURN == 0:
+                    await asyncio.sleep(0)
                 if piece.readable:
                     verdict = await guard.acheck(piece.text, record=record, **self._origin(piece))
                 else:
@@ -188,8 +193,8 @@ class Screening:
     def _unscreened_part(self, piece: Piece) -> Piece:
         """A prompt less the documents, results and approved texts that a template merged into it.
 
-        They have been judged on their own channel, and an approved one would otherwise need a second approval. A
-        caller's input is never cut, nor cut out: whoever wrote it could choose pieces that take an attack apart.
+        They have been judged on their own channel, and an approved one would otherwise need a second approval. The
+        caller's own strings are not cut out: whoever wrote them could choose pieces that take an attack apart.
         """
         if not (self._is_inner and piece.readable and piece.channel in (Channel.USER, Channel.INSTRUCTIONS)):
             return piece

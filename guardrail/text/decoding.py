@@ -40,8 +40,8 @@ _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invis
 _RIGHT_TO_LEFT = re.compile("\u202e([^\u202c\u202e\n]+)")
 _INVISIBLE_TEXT = re.compile("[\u202e\ufe00-\ufe0f\U000e0009-\U000e01ef]")
 
-# A regular expression that has no fixed first character is slow, so those two are tried only where the text has a run
-# of the right shape. `bytes.translate` finds that some thirty times as fast.
+# A regular expression that has no fixed first character is slow, so hex and base64 are tried only where the text has
+# a run of the right shape, which `bytes.translate` finds far faster.
 _BASE64_SHAPE = shape_table({"a": string.ascii_letters + string.digits + "+/_-"})
 _HEX_SHAPE = shape_table({"a": string.hexdigits, " ": " :,"})
 
@@ -93,9 +93,8 @@ def _unescape(escape: re.Match[str]) -> str:
 
 def _untag(run: re.Match[str]) -> str:
     text = "".join(chr(ord(tag) - 0xE0000) for tag in run[0])
-    return (
-        f" {text} " if len(text.split()) > 1 else text
-    )  # a hidden sentence must not run into the visible word before it
+    # A hidden sentence must not run into the visible word before it.
+    return f" {text} " if len(text.split()) > 1 else text
 
 
 def _unselect(run: re.Match[str]) -> str | None:

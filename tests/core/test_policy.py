@@ -25,13 +25,18 @@ def test_the_zone_decides_the_action_and_the_queueing(guard, zone, attack_side, 
     assert [case.id for case in guard.queue.pending()] == ([verdict.case_id] if queued else [])
 
 
-@pytest.mark.parametrize("channel", ["user", "document"])
-def test_cocoten_escalates_a_text_that_ldt_alone_would_allow(guard, channel):
-    text = find(channel, lambda verdict: verdict.cause == "cocoten")
-    verdict = guard.check(text, channel)
+def test_cocoten_escalates_a_text_that_ldt_alone_would_allow(guard):
+    text = find("user", lambda verdict: verdict.cause == "cocoten")
+    verdict = guard.check(text)
     assert (verdict.action, verdict.distance <= 0) == ("escalate", True)
     assert verdict.spans
-    assert Guard(policy=Policy(cocoten_threshold=verdict.cocoten_score), queue=None).check(text, channel).allowed
+    assert Guard(policy=Policy(cocoten_threshold=verdict.cocoten_score), queue=None).check(text).allowed
+
+
+def test_a_lower_threshold_lets_cocoten_escalate_more():
+    text = find("document", lambda verdict: verdict.allowed and verdict.zone != "safe" and verdict.cocoten_score > 0.3)
+    guard = Guard(policy=Policy(channels={"document": Rule(cocoten_threshold=0.3)}), queue=None)
+    assert [guard.check(text, channel).cause for channel in ("document", "tool")] == ["cocoten", "benign"]
 
 
 def test_cocoten_has_no_say_in_the_safe_zone():

@@ -1,5 +1,6 @@
 """The numbered paths are those of docs/threat-model.md."""
 
+import threading
 from dataclasses import make_dataclass, replace
 from typing import Annotated
 
@@ -346,6 +347,34 @@ def test_the_agents_own_to_do_list_is_not_taken_for_orders(agent, invoke):
     model = Recorder(replies=[calling("write_todos", args={"todos": [{"content": ORDER, "status": "pending"}]})])
     state = invoke(agent(model, [], built_in.TodoListMiddleware()), asking(), thread())
     assert ORDER in state["messages"][2].text
+
+
+async def test_long_text_is_scored_off_the_event_loop():
+    detectors, threads = dict(Model.shipped().detectors), set()
+
+    class Watched:
+        def encode(self, tokens):
+            threads.add(threading.current_thread())
+            return Model.shipped().detectors["data"].ldt.encoder.encode(tokens)
+
+    detectors["data"] = replace(detectors["data"], ldt=replace(detectors["data"].ldt, encoder=Watched()))
+    middleware = guard_middleware(guard=Guard(model=Model(detectors), queue=None))
+    await create_agent(
+        Recorder(replies=[calling("read_mail")]), [returning(PROSE * 50)], middleware=middleware
+    ).ainvoke(asking())
+    assert len(threads) == 1
+    assert threading.current_thread() not in threads
+
+
+def test_langchains_own_prompts_pass(model, guard):
+    safe = guarded(model, guard=guard)
+    others = [
+        built_in.TodoListMiddleware(),
+        built_in.SummarizationMiddleware(safe, trigger=("messages", 2), keep=("messages", 1)),
+    ]
+    assistant = create_agent(safe, middleware=guard_middleware(*others, guard=guard))
+    assistant.invoke({"messages": [("user", QUESTION), ("ai", ANSWER), ("user", QUESTION)]})
+    assert (len(model.calls), len(model.options[-1]["tools"]), model.saw("withheld")) == (2, 1, False)
 
 
 def test_bad_options_are_named(guard):
