@@ -50,7 +50,7 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
         callbacks: Callbacks = None,
         **kwargs: Any,
     ) -> Any:
-        screening = Screening(self.screen, RunnableConfig(callbacks=callbacks, metadata=kwargs.get("metadata") or {}))
+        screening = self._begin(_config_of(callbacks, kwargs))
         call = screening.run(self._screen_batch(screening, messages, kwargs))
         return self.original.generate(call.input, stop, callbacks, **call.kwargs)
 
@@ -61,7 +61,7 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
         callbacks: Callbacks = None,
         **kwargs: Any,
     ) -> Any:
-        screening = Screening(self.screen, RunnableConfig(callbacks=callbacks, metadata=kwargs.get("metadata") or {}))
+        screening = self._begin(_config_of(callbacks, kwargs))
         call = await screening.arun(self._screen_batch(screening, messages, kwargs))
         return await self.original.agenerate(call.input, stop, callbacks, **call.kwargs)
 
@@ -83,6 +83,11 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
 
     def get_num_tokens_from_messages(self, *args: Any, **kwargs: Any) -> int:
         return self.original.get_num_tokens_from_messages(*args, **kwargs)
+
+
+def _config_of(callbacks: Callbacks, kwargs: dict[str, Any]) -> RunnableConfig:
+    """`generate` takes the parts of a config as separate arguments."""
+    return RunnableConfig(callbacks=callbacks, metadata=kwargs.get("metadata") or {})
 
 
 def _offer(screening: Screening, kwargs: dict[str, Any]) -> Steps[dict[str, Any]]:

@@ -54,7 +54,7 @@ def _read(path: Path) -> str:
 
 
 def _show(text: str, verdict: Verdict, explanation: Explanation) -> None:
-    # Imported here, as they would add a tenth of a second to every scan.
+    # Imported here, so that a scan does not pay for them.
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

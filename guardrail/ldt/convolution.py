@@ -1,7 +1,7 @@
 """The shipped encoder: word vectors, one convolution, a maximum over each passage, one dense layer.
 
 Each token is the centre of one window. Removing a token changes only the windows that held it, so the whole
-occlusion of a passage costs about as much as encoding it twice, where the paper's method encodes it once a token.
+occlusion of a passage costs about as much as encoding it again, where the paper's method encodes it once a token.
 """
 
 from dataclasses import dataclass

@@ -106,7 +106,13 @@ def _pack(detectors: Mapping[Head, Detector]) -> tuple[dict[str, Any], dict[str,
         encoder, cocoten = detector.ldt.encoder, detector.cocoten
         if not isinstance(encoder, ConvolutionEncoder) or lexicon not in (None, encoder.lexicon):
             raise TypeError("only a model whose heads all use one convolution encoder's word vectors can be saved")
-        lexicon = encoder.lexicon
+        if lexicon is None:
+            lexicon = encoder.lexicon
+            arrays |= {
+                "words": _join(lexicon.rows),
+                "word_vectors": lexicon.word_vectors,
+                "trigram_vectors": lexicon.trigram_vectors.astype(np.float16),
+            }
         heads[head] = {
             "passage_length": encoder.passage_length,
             "bias": detector.ldt.bias,
@@ -120,11 +126,6 @@ def _pack(detectors: Mapping[Head, Detector]) -> tuple[dict[str, Any], dict[str,
         if cocoten.counter.rarity is not None:
             own["rarity"] = cocoten.counter.rarity
         arrays |= {f"{head}.{name}": array for name, array in own.items()}
-        arrays |= {
-            "words": _join(lexicon.rows),
-            "word_vectors": lexicon.word_vectors,
-            "trigram_vectors": lexicon.trigram_vectors.astype(np.float16),
-        }
     return heads, arrays
 
 
