@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from guardrail.channels import Channel
+from guardrail.doubt import Doubt
 from guardrail.guard import Guard
 from guardrail.ldt.zones import Zone
 from guardrail.model import Model, ModelFileError
+from guardrail.opinions import SecondOpinion
 from guardrail.policy import Policy, Rule, Treatment
 from guardrail.review import Case, Label, QueueError, ReviewQueue
 from guardrail.verdict import Action, Cause, Explanation, Span, TokenEffect, Verdict
@@ -22,6 +24,7 @@ __all__ = [
     "Cause",
     "Channel",
     "CoCoTen",
+    "Doubt",
     "Explanation",
     "Guard",
     "Label",
@@ -31,6 +34,7 @@ __all__ = [
     "QueueError",
     "ReviewQueue",
     "Rule",
+    "SecondOpinion",
     "Span",
     "TokenEffect",
     "Treatment",

@@ -1,4 +1,4 @@
-"""The guard: text -> detector -> policy -> review queue -> verdict."""
+"""The guard: text -> detector -> policy -> second opinion -> review queue -> verdict."""
 
 import asyncio
 import inspect
@@ -13,9 +13,10 @@ from enum import Enum
 from typing import NamedTuple
 
 from guardrail.arguments import require_strings
-from guardrail.channels import Channel, Head
+from guardrail.channels import HEADS, Channel, Head
 from guardrail.model import Finding, Model
 from guardrail.model.detector import UNREAD
+from guardrail.opinions import Opinions, Referral, SecondOpinion, is_doubtful, require_timeout
 from guardrail.policy import Policy, Terms
 from guardrail.review import Case, Label, QueueError, ReviewQueue
 from guardrail.review.cases import case_id, excerpt
@@ -29,7 +30,7 @@ verdict_logger.addHandler(logging.NullHandler())
 StrPath = str | os.PathLike[str]
 _CACHED_FINDINGS = 20_000
 _LONGEST_ON_EVENT_LOOP = 2_000  # characters, which take under a millisecond: less than is gained by a thread
-_REVIEWED = {Label.BENIGN: Action.ALLOW, Label.ATTACK: Action.BLOCK}
+_ACTION_FOR = {Label.BENIGN: Action.ALLOW, Label.ATTACK: Action.BLOCK}
 
 
 class _Default(Enum):
@@ -67,6 +68,9 @@ class Guard:
         policy: A `Policy`, or the path of a TOML or JSON file that holds one.
         queue: A path, a `sqlite:///` URL or a `ReviewQueue`. None turns the queue off.
         on_verdict: Called with every verdict, allowed ones too.
+        second_opinion: A function, plain or asynchronous, that is given a `Doubt` for each text that the detector is
+            not sure of and would escalate. "benign" allows it and "attack" blocks it; None or a failure leaves it.
+        second_opinion_timeout: The seconds to wait for each answer.
     """
 
     def __init__(
@@ -76,9 +80,12 @@ class Guard:
         policy: Policy | StrPath | None = None,
         queue: ReviewQueue | StrPath | _Default | None = _Default.QUEUE,
         on_verdict: Callable[[Verdict], object] | None = None,
+        second_opinion: SecondOpinion | None = None,
+        second_opinion_timeout: float = 10.0,
     ) -> None:
         if not (on_verdict is None or callable(on_verdict)) or inspect.iscoroutinefunction(on_verdict):
             raise TypeError(f"on_verdict must be a synchronous function, got {type(on_verdict).__name__}")
+        require_timeout(second_opinion_timeout)
         self._policy = _load_policy(policy).with_environment()
         self._terms = {
             (channel, source): self._policy.terms(channel, source)
@@ -86,6 +93,7 @@ class Guard:
             for source in (None, *self._policy.sources)
         }
         self.model = _load_model(model)
+        self._opinions = None if second_opinion is None else Opinions(second_opinion, second_opinion_timeout)
         if queue is not None and not isinstance(queue, ReviewQueue):
             queue = ReviewQueue(None if isinstance(queue, _Default) else queue)
         self._queue = queue
@@ -95,6 +103,10 @@ class Guard:
     @property
     def policy(self) -> Policy:
         return self._policy
+
+    @property
+    def second_opinion(self) -> SecondOpinion | None:
+        return self._opinions.opinion if self._opinions else None
 
     @property
     def queue(self) -> ReviewQueue:
@@ -120,10 +132,13 @@ class Guard:
             source: The tool's name or the document's origin, for the policy and for reviewers.
             scope: The tenant. Cases and decisions never cross it.
             subject: The end user.
-            record: False makes it a dry run: nothing is queued, logged or passed to `on_verdict`.
+            record: False makes it a dry run: nothing is queued, logged, or passed to `on_verdict` or a second opinion.
         """
         request = self._request(text, channel, source, scope, subject, record)
-        return self._conclude(request, self._rule(request))
+        ruling = self._rule(request)
+        if self._opinions and record and is_doubtful(ruling.action, ruling.finding):
+            ruling = self._heed(request, ruling, self._opinions.ask(self._referral(request, ruling.finding)))
+        return self._conclude(request, ruling)
 
     async def acheck(
         self,
@@ -135,10 +150,12 @@ class Guard:
         subject: str | None = None,
         record: bool = True,
     ) -> Verdict:
-        """`check`, with long texts and writes to the queue kept off the event loop."""
+        """`check`, with long texts, writes to the queue and the wait for a second opinion kept off the event loop."""
         request = self._request(text, channel, source, scope, subject, record)
         quick = len(text) <= _LONGEST_ON_EVENT_LOOP or (request.terms.head, request.digest) in self._findings
         ruling = self._rule(request) if quick else await asyncio.to_thread(self._rule, request)
+        if self._opinions and record and is_doubtful(ruling.action, ruling.finding):
+            ruling = self._heed(request, ruling, await self._opinions.aask(self._referral(request, ruling.finding)))
         if ruling.action is Action.ESCALATE and ruling.case:
             return await asyncio.to_thread(self._conclude, request, ruling)
         return self._conclude(request, ruling)
@@ -174,7 +191,7 @@ class Guard:
         return self._conclude(request, _Ruling(request.terms.unreadable, Cause.UNREADABLE, UNREAD))
 
     def still_allows(self, text: str, channel: Channel, source: str | None, scope: str | None) -> bool:
-        """Whether a text was scored lately and the policy and reviewers let it pass now. Nothing is recorded.
+        """Whether a text was scored lately and would pass now. Nothing is recorded, and nobody is asked.
 
         A conversation is sent again at every turn. This clears its old messages for little more than their hash.
         """
@@ -186,7 +203,11 @@ class Guard:
             return True
         if label := self._label(digest, channel, scope):
             return label is Label.BENIGN
-        return terms.judge(finding, self.model.detectors[terms.head].cocoten_threshold)[0] is Action.ALLOW
+        action, _ = terms.judge(finding, self.model.detectors[terms.head].cocoten_threshold)
+        if self._opinions and is_doubtful(action, finding):
+            referral = self._referral(self._request(text, channel, source, scope), finding)
+            return self._opinions.remembered(referral) is Label.BENIGN
+        return action is Action.ALLOW
 
     def explain(self, text: str, channel: Channel | str = Channel.USER, *, source: str | None = None) -> Explanation:
         """What removing each token of the deciding passage would do. Nothing is queued."""
@@ -248,12 +269,26 @@ class Guard:
             return _Ruling(Action.BLOCK, Cause.DETECTOR_ERROR, UNREAD)
 
         if label := self._label(request.digest, request.channel, request.scope):
-            return _Ruling(_REVIEWED[label], Cause.REVIEWER, finding)
+            return _Ruling(_ACTION_FOR[label], Cause.REVIEWER, finding)
         ruling = _Ruling(*terms.judge(finding, self.model.detectors[terms.head].cocoten_threshold), finding)
         for_review = ruling.action is Action.ESCALATE or terms.zones[finding.zone].queue
         if for_review and request.record and self._queue is not None:
             return ruling._replace(case=self._case(request, ruling))
         return ruling
+
+    def _referral(self, request: _Request, finding: Finding) -> Referral:
+        head = request.terms.head
+        # The only other head that a policy can choose is that of instructions, for a source that may give orders.
+        channel = request.channel if head == HEADS[request.channel] else Channel.INSTRUCTIONS
+        return Referral(request.text, request.digest, channel, request.scope, finding, self.model.detectors[head])
+
+    def _heed(self, request: _Request, escalation: _Ruling, opinion: Label | None) -> _Ruling:
+        if label := self._label(request.digest, request.channel, request.scope):  # given during the wait
+            return _Ruling(_ACTION_FOR[label], Cause.REVIEWER, escalation.finding)
+        if opinion is None:
+            return escalation
+        ruling = _Ruling(_ACTION_FOR[opinion], Cause.SECOND_OPINION, escalation.finding)
+        return ruling._replace(case=self._case(request, ruling)) if escalation.case else ruling
 
     def _examine(self, request: _Request) -> Finding:
         """Scores are cached, never actions: the policy and reviewers' decisions apply on every call."""
@@ -296,7 +331,7 @@ class Guard:
             label = self.queue.hold(case)
         except QueueError:
             return _Ruling(Action.BLOCK, Cause.QUEUE_UNAVAILABLE, ruling.finding)
-        return _Ruling(_REVIEWED[label], Cause.REVIEWER, ruling.finding) if label else ruling
+        return _Ruling(_ACTION_FOR[label], Cause.REVIEWER, ruling.finding) if label else ruling
 
     def _conclude(self, request: _Request, ruling: _Ruling) -> Verdict:
         enforcing = request.terms.mode == "enforce"

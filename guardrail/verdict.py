@@ -23,6 +23,7 @@ class Cause(StrEnum):
     UNCERTAIN = "uncertain"
     COCOTEN = "cocoten"
     REVIEWER = "reviewer"
+    SECOND_OPINION = "second_opinion"
     SKIPPED = "skipped"
     UNREADABLE = "unreadable"
     TOO_LARGE = "too_large"
@@ -36,6 +37,7 @@ REASONS = {
     Cause.UNCERTAIN: "The detector is not sure whether the text is an attack.",
     Cause.COCOTEN: "The detector is not sure, and the text's word pairs resemble those of known attacks.",
     Cause.REVIEWER: "A reviewer has decided on this exact text.",
+    Cause.SECOND_OPINION: "The detector was not sure, so a second opinion decided.",
     Cause.SKIPPED: "The policy skips this channel or source, so the text was not read.",
     Cause.UNREADABLE: "The content is not text, so it was not read.",
     Cause.TOO_LARGE: "The text is longer than the policy's max_characters, so it was not read.",

@@ -1,0 +1,60 @@
+"""What a second opinion is shown of an uncertain text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from guardrail.channels import Channel
+from guardrail.text import Tokens
+from guardrail.text.folding import fold
+from guardrail.verdict import Span, merged
+
+LONGEST_SHOWN = 12_000  # characters
+_CONTEXT_CHARACTERS = 500
+_GAP = "\n[...]\n"
+_PLAIN_SPACES = "\t\n\r\xa0\u3000"
+_READING_HEADER = "\n\n[The same with encodings and disguises undone, in lower case and with each digit as 0:]\n"
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A text that the detector is not sure of."""
+
+    text: str = field(repr=False)
+    """The whole text, or of a long one every flagged passage with its context. It is hostile.
+
+    Invisible characters are spelt as escapes. If anything is hidden or encoded, the detector's reading follows.
+    """
+    channel: Channel
+    """What to judge it as: `instructions` for a source that the policy lets give orders."""
+    scope: str | None
+
+
+def show(tokens: Tokens, flagged: Sequence[Span]) -> str | None:
+    """The text of a `Doubt`. None if the flagged passages do not fit: an opinion on some must not clear the others."""
+    whole = [Span(start=0, end=len(tokens.text))]
+    in_context = merged((max(span.start - _CONTEXT_CHARACTERS, 0), span.end + _CONTEXT_CHARACTERS) for span in flagged)
+    for windows in (whole, in_context):
+        written = _GAP.join(tokens.text[window.start : window.end] for window in windows)
+        if not 0 < len(written) <= LONGEST_SHOWN:
+            continue
+        shown = _visible(written)
+        if shown != written or _was_decoded(tokens):
+            shown += _READING_HEADER + _GAP.join(_visible(_reading(tokens, window)) for window in windows)
+        if len(shown) <= LONGEST_SHOWN:
+            return shown
+    return None
+
+
+def _visible(text: str) -> str:
+    """A model's tokenizer may drop invisible characters, and its client may refuse a lone surrogate."""
+    return "".join(c if c.isprintable() or c in _PLAIN_SPACES else ascii(c)[1:-1] for c in text)
+
+
+def _was_decoded(tokens: Tokens) -> bool:
+    return "".join(tokens.words) != "".join(fold(tokens.text).split())
+
+
+def _reading(tokens: Tokens, window: Span) -> str:
+    """From the tokens of the whole text: a window that starts inside an encoded run would not decode on its own."""
+    starts, ends = tokens.offsets.T
+    return " ".join(tokens.words[index] for index in ((ends > window.start) & (starts < window.end)).nonzero()[0])
