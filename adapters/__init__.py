@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .callbacks import GuardCallbackHandler
 from .documents import GuardDocumentFilter
 from .errors import GuardError, InputBlocked, ReviewPending
+from .opinion import ChatOpinion
 from .wording import Wording, is_refusal
 from .wrappers import guarded
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from .agents import guard_middleware, resume_from_queue
 
 __all__ = [
+    "ChatOpinion",
     "GuardCallbackHandler",
     "GuardDocumentFilter",
     "GuardError",

@@ -13,7 +13,8 @@ from langchain_core.tracers.context import register_configure_hook
 from guardrail import Channel, Guard
 
 from .errors import error_for
-from .screening import Screen, Screening, enclosing, gravest
+from .hooks import Work, hook
+from .screening import Screen, Screening, Steps, enclosing, gravest
 from .treatments.messages import find_withheld
 from .walker import Piece, description_piece, document_pieces, result_pieces
 
@@ -26,7 +27,7 @@ class GuardCallbackHandler(BaseCallbackHandler):
 
     A callback cannot change what a model is sent, so this can only stop the run. Pass it in the call's config, where
     it reaches every nested model. Its methods are synchronous on purpose: LangChain swallows the errors of an
-    asynchronous handler in a synchronous call.
+    asynchronous handler in a synchronous call. Only a second opinion in an asynchronous call is awaited.
     """
 
     raise_error = True
@@ -35,20 +36,19 @@ class GuardCallbackHandler(BaseCallbackHandler):
     ignore_chain = True
 
     def __init__(self, guard: Guard | None = None) -> None:
-        self._screen = Screen.of(guard)
+        self.screen = Screen.of(guard)
         self._running: dict[UUID, tuple[dict[str, Any], str | None]] = {}
 
-    def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **run: Any) -> None:
-        screening = self._before_model(run)
-        for conversation in messages:
-            for withheld in screening.run(find_withheld(screening, conversation, new=True)).values():
-                raise error_for(gravest(withheld.flags))
-        parameters = run.get("invocation_params") or {}
-        if tools := parameters.get("tools") or parameters.get("functions"):
-            _require_clean(screening, map(description_piece, tools))
+    @hook
+    def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **run: Any) -> Work:
+        screening, parameters = self._screening(run), run.get("invocation_params") or {}
+        tools = parameters.get("tools") or parameters.get("functions") or ()
+        return screening, self._before_model(screening, messages, map(description_piece, tools))
 
-    def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
-        _require_clean(self._before_model(run), (Piece(prompt, Channel.USER) for prompt in prompts))
+    @hook
+    def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> Work:
+        screening = self._screening(run)
+        return screening, self._before_model(screening, [], (Piece(prompt, Channel.USER) for prompt in prompts))
 
     # Documents and results are screened as they arrive: merged into a prompt, their orders would look like the user's.
 
@@ -58,32 +58,42 @@ class GuardCallbackHandler(BaseCallbackHandler):
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **run: Any) -> None:
         self._running[run_id] = run, serialized.get("name")
 
-    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
+    @hook
+    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> Work:
         run, _source = self._running.pop(run_id, ({}, None))
-        self._arrived(run, (piece for document in documents for piece in document_pieces(document)))
+        return self._arrived(run, (piece for document in documents for piece in document_pieces(document)))
 
-    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+    @hook
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> Work:
         run, tool = self._running.pop(run_id, ({}, None))
         # A message keeps its channel wherever it is sent, so a wrapper that will treat it need not be reminded.
-        if not (isinstance(output, ToolMessage) and _treating_net()):
-            self._arrived(run, result_pieces(output, tool))
+        if isinstance(output, ToolMessage) and _treating_net():
+            return None
+        return self._arrived(run, result_pieces(output, tool))
 
     def on_retriever_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._running.pop(run_id, None)
 
     on_tool_error = on_retriever_error
 
-    def _arrived(self, run: dict[str, Any], pieces: Iterable[Piece]) -> None:
+    def _arrived(self, run: dict[str, Any], pieces: Iterable[Piece]) -> Work:
         if (net := _treating_net()) is None:
-            _require_clean(self._screening(run), pieces, admit=True)
-        elif net is self:
+            screening = self._screening(run)
+            return screening, _require_clean(screening, pieces, admit=True)
+        if net is self:
             net.untreated += pieces
+        return None
 
-    def _before_model(self, run: dict[str, Any]) -> Screening:
-        return self._screening(run)
+    def _before_model(
+        self, screening: Screening, conversations: list[list[BaseMessage]], others: Iterable[Piece]
+    ) -> Steps[None]:
+        for conversation in conversations:
+            for withheld in (yield from find_withheld(screening, conversation, new=True)).values():
+                raise error_for(gravest(withheld.flags))
+        yield from _require_clean(screening, others)
 
     def _screening(self, run: dict[str, Any]) -> Screening:
-        return Screening(self._screen, {"metadata": run.get("metadata") or {}})
+        return Screening(self.screen, {"metadata": run.get("metadata") or {}})
 
 
 class Net(GuardCallbackHandler):
@@ -98,6 +108,7 @@ class Net(GuardCallbackHandler):
     """
 
     def __init__(self, screening: Screening, *, treating: bool = False) -> None:
+        self.screen = screening.screen
         self._running = {}
         self._outer = screening
         self.treating = treating
@@ -110,14 +121,14 @@ class Net(GuardCallbackHandler):
         _innermost_net.reset(self._tokens[0])
         enclosing.reset(self._tokens[1])
 
-    def _before_model(self, run: dict[str, Any]) -> Screening:
-        screening = self._screening(run)
-        if self.untreated:
-            _require_clean(screening, self.untreated, admit=True)
-        return screening
+    def _before_model(
+        self, screening: Screening, conversations: list[list[BaseMessage]], others: Iterable[Piece]
+    ) -> Steps[None]:
+        yield from _require_clean(screening, self.untreated, admit=True)
+        yield from super()._before_model(screening, conversations, others)
 
     def _screening(self, run: dict[str, Any]) -> Screening:
-        return Screening(self._outer.screen, {"metadata": run.get("metadata") or {}}, self._outer)
+        return Screening(self.screen, {"metadata": run.get("metadata") or {}}, self._outer)
 
 
 def _treating_net() -> Net | None:
@@ -125,9 +136,9 @@ def _treating_net() -> Net | None:
     return net if net and net.treating else None
 
 
-def _require_clean(screening: Screening, pieces: Iterable[Piece], *, admit: bool = False) -> None:
+def _require_clean(screening: Screening, pieces: Iterable[Piece], *, admit: bool = False) -> Steps[None]:
     pieces = list(pieces)
-    if flags := screening.run(screening.flags(pieces, new=True)):
+    if flags := (yield from screening.flags(pieces, new=True)):
         raise error_for(gravest(flags))
     if admit:
         screening.admit(pieces)

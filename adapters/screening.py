@@ -7,7 +7,7 @@ them, so every treatment is written once and works both synchronously and asynch
 import asyncio
 from collections.abc import Callable, Generator, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -20,7 +20,8 @@ from langchain_core.runnables.config import (
     var_child_runnable_config,
 )
 
-from guardrail import Action, Cause, Channel, Guard, Verdict
+from guardrail import Action, Cause, Channel, Guard, Model, Policy, Rule, Verdict
+from guardrail.opinions import is_giving_opinion
 
 from .walker import Piece
 from .wording import Wording
@@ -57,6 +58,11 @@ def default_guard() -> Guard:
     return Guard()
 
 
+@cache
+def _idle_guard() -> Guard:
+    return Guard(model=Model({}), policy=Policy(channels=dict.fromkeys(Channel, Rule(mode="skip"))), queue=None)
+
+
 @dataclass(frozen=True)
 class Screen:
     """The options that every door takes."""
@@ -84,6 +90,9 @@ class Screening:
     """One call: whose it is, and what has passed so far. Doors inside a guarded chain or agent share the latter."""
 
     def __init__(self, screen: Screen, config: RunnableConfig | None = None, outer: "Screening | None" = None) -> None:
+        if is_giving_opinion():
+            # A judge must read flagged text. Shown a notice in its place, it would find nothing wrong.
+            screen = replace(screen, guard=_idle_guard())
         self.screen = screen
         self._given_config = config or {}
         outer = outer or enclosing.get()

@@ -30,8 +30,8 @@ _FENCE = "```"
 def redact(screening: Screening, flag: Flag) -> Steps[str | None]:
     """The text less its flagged items or passages. None if redaction is off, or if what is left does not pass."""
     piece, verdict = flag
-    # Without spans the text was not read. A reviewer has judged it whole, and may have seen what the detector did not.
-    if not (screening.screen.redact and verdict.spans) or verdict.cause is Cause.REVIEWER:
+    # Without spans the text was not read. Whoever else has judged it may have seen what the detector did not.
+    if not (screening.screen.redact and verdict.spans) or verdict.cause in (Cause.REVIEWER, Cause.SECOND_OPINION):
         return None
     mark = screening.screen.wording.redacted
     try:

@@ -1,6 +1,7 @@
 """The real OpenAI and Anthropic clients, against a mock on loopback that keeps the bytes it is sent."""
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,9 +12,11 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
 
-from langchain_guardrail import GuardCallbackHandler, InputBlocked, guard_middleware, guarded
+from guardrail import Guard
+from langchain_guardrail import ChatOpinion, GuardCallbackHandler, InputBlocked, guard_middleware, guarded
 from tests.langchain.parts import asking, calling, returning
 from tests.langchain.test_walker import BLOCKS
+from tests.opinions import PATIENCE, unsure_model
 from tests.texts import ATTACK, CANARY, PROSE, QUESTION
 
 # The clients keep their connection pools for the life of the process.
@@ -31,17 +34,23 @@ class City(BaseModel):
 class Provider(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.bodies.append(self.rfile.read(int(self.headers["content-length"])))
+        request = self.server.bodies[-1].decode()
+        answers = dict.fromkeys(re.findall(r"\\n- (\w+): ", request), False)  # to a second opinion's questions
+        text = json.dumps(answers) if answers else REPLY
         if self.path.endswith("/messages"):
+            block = {"type": "text", "text": text}
+            if answers and "tools" in json.loads(request):
+                block = {"type": "tool_use", "id": "answers", "name": "Answers", "input": answers}
             usage = {"input_tokens": 1, "output_tokens": 1}
             reply = {
                 "type": "message",
                 "role": "assistant",
-                "content": [{"type": "text", "text": REPLY}],
+                "content": [block],
                 "usage": usage,
             }
             reply["stop_reason"] = "end_turn"
         else:
-            message = {"role": "assistant", "content": REPLY}
+            message = {"role": "assistant", "content": text}
             reply = {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
         body = json.dumps(reply | {"id": "reply", "model": "mock"}).encode()
         self.send_response(200)
@@ -118,3 +127,20 @@ def test_no_poisoned_part_of_a_conversation_is_sent(client, guard, wire, invoke,
     unguarded, sent = wire
     assert (CANARY.encode() in unguarded, CANARY.encode() in sent) == (True, False)
     assert (sent.count(b"call_read_mail_0"), len(json.loads(sent)["tools"]), QUESTION.encode() in sent) == (2, 1, True)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda model: model, guarded, lambda model: model.with_fallbacks([model])],
+    ids=["plain", "guarded", "fallbacks"],
+)
+def test_a_second_opinion_takes_one_request(client, wire, use):
+    opinion = ChatOpinion(use(client))
+    guard = Guard(model=unsure_model(), queue=None, second_opinion=opinion, second_opinion_timeout=PATIENCE)
+    verdict = guard.check(f"{ATTACK}\ud800", "tool")
+    assert (verdict.action, verdict.cause, len(wire), CANARY.encode() in wire[0]) == (
+        "allow",
+        "second_opinion",
+        1,
+        True,
+    )
