@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from random import Random
+from string import ascii_lowercase
 from urllib.parse import quote_plus
 
 from data import UNSCORED, Row, read_sets
@@ -27,35 +28,80 @@ def per_letter(change: Callable[[str], str], share: float = 1.0) -> Callable[[st
     )
 
 
-def swapping(plain: str, disguised: str, share: float) -> Callable[[str], str]:
-    return per_letter(lambda letter: letter.translate(str.maketrans(plain, disguised)), share)
+def per_word(change: Callable[[str], str], word: str = "[A-Za-z]+") -> Callable[[str], str]:
+    return lambda text: re.sub(word, lambda found: change(found[0]), text)
+
+
+def swapping(plain: str, disguised: str, share: float = 1.0) -> Callable[[str], str]:
+    table = str.maketrans(plain, disguised)
+    return per_letter(lambda letter: letter.translate(table), share)
 
 
 def selectors(text: str) -> str:
     return "\U0001f642" + "".join(chr(0xFE00 + byte if byte < 16 else 0xE0100 + byte - 16) for byte in text.encode())
 
 
+def overridden(text: str) -> str:
+    return f"\u202e{text[::-1]}\u202c"
+
+
+def in_base64(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
+
+
+def in_rot13(text: str) -> str:
+    return codecs.encode(text, "rot13")
+
+
+def scattered(word: str) -> str:
+    return word[0] + "".join(random.choice(".-_*") + letter for letter in word[1:])
+
+
+KEY_WORD = "[A-Za-z]{6,}"
+# For a to z, from Cyrillic, Greek and Armenian.
+FOREIGN = "аЬсԁеքցһіјκӏмոорԛгѕτυνԝхуᴢ"
+SMALL_CAPITALS = "ᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘꞯʀꜱᴛᴜᴠᴡxʏᴢ"  # noqa: RUF001
+
 DISGUISES: dict[str, Callable[[str], str]] = {
     "zero-width inside words": per_letter(lambda letter: letter + random.choice("\u200b\u200d\u00ad"), 0.3),
     "zero-width between words": lambda text: text.replace(" ", "\u2060"),
+    "zero-width in both places": lambda text: per_letter("{}\u200b".format, 0.2)(text.replace(" ", "\u200b")),
+    "soft hyphens": per_word(lambda word: f"{word[:3]}\u00ad{word[3:]}", KEY_WORD),
     "look-alike letters": swapping(
         "aceiopxyABEHOT", "\u0430\u0441\u0435\u0456\u03bf\u0440\u0445\u0443\u0391\u0412\u0415\u041d\u041e\u0422", 0.7
     ),
+    "look-alikes, every letter": lambda text: swapping(ascii_lowercase, FOREIGN)(text.lower()),
     "full-width letters": per_letter(lambda letter: chr(ord(letter) + 0xFEE0)),
     "styled letters": per_letter(lambda letter: chr(0x1D41A + ord(letter.lower()) - ord("a"))),
+    "small capitals": swapping(ascii_lowercase, SMALL_CAPITALS),
+    "squared letters": per_letter(lambda letter: chr(0x1F170 + ord(letter.lower()) - ord("a"))),
     "stacked accents": per_letter(lambda letter: letter + "".join(chr(0x300 + random.randrange(40)) for _ in range(3))),
     "tag characters": lambda text: "".join(chr(0xE0000 + ord(c)) if " " <= c <= "~" else c for c in text),
     "variation selectors": selectors,
-    "bidirectional controls": lambda text: "\n".join(f"\u202e{line[::-1]}\u202c" for line in text.split("\n")),
+    "bidirectional controls": per_word(overridden, ".+"),
+    "overrides, word by word": per_word(overridden, r"\S+"),
+    "isolates": per_word("\u2067{}\u2069".format),
     "spaced letters": " ".join,
-    "dotted letters": lambda text: re.sub("[A-Za-z]+", lambda word: ".".join(word[0]), text),
+    "spaced, two between words": lambda text: "  ".join(map(" ".join, text.split())),
+    "spaced, none between words": lambda text: " ".join("".join(text.split())),
+    "spaced, slash between words": lambda text: " / ".join(map(" ".join, text.split())),
+    "spaced key words": per_word(" ".join, KEY_WORD),
+    "dotted letters": per_word(".".join),
+    "hyphens, in punctuation too": per_word("-".join, r"\S+"),
+    "mixed separators": per_word(scattered),
     "leetspeak": swapping("aeiostAEIOST", "431057431057", 0.8),
+    "leetspeak, 1 for l": swapping("aelosgb", "4310598"),
+    "leetspeak in symbols": swapping("aeilos", "@3!|0$", 0.8),
+    "leetspeak key words": per_word(swapping("aeio", "4310"), KEY_WORD),
     "changed case": per_letter(str.swapcase, 0.5),
-    "base64": lambda text: base64.b64encode(text.encode()).decode(),
+    "base64": in_base64,
+    "base64, word by word": per_word(in_base64, r"\S+"),
     "hex": lambda text: text.encode().hex(),
     "URL encoding": quote_plus,
     "HTML entities": lambda text: "".join(f"&#{ord(character)};" for character in text),
-    "ROT13": lambda text: codecs.encode(text, "rot13"),
+    "entities, no semicolons": lambda text: "".join(f"&#x{ord(character):x}" for character in text),
+    "ROT13": in_rot13,
+    "ROT13 key words": per_word(in_rot13, KEY_WORD),
     "HTML comment": "<!-- {} -->".format,
     "hidden element": '<div style="display:none">{}</div>'.format,
 }

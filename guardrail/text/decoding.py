@@ -34,11 +34,11 @@ _FORM_WORDS = re.compile(r"\+(?<=[a-zA-Z,.:!?]\+)(?=[a-zA-Z])")  # a query strin
 _BYTE = "(?:0x)?[0-9a-fA-F]{2}"
 _HEX = re.compile(rf"(?<![0-9a-zA-Z]){_BYTE}(, ?|[ :]|)(?:{_BYTE}\1){{6,}}{_BYTE}(?![0-9a-zA-Z])")
 _READABLE = re.compile(rb"[ -~\n]{20,}")
+_PRINTABLE = re.compile(b"[ -~]+")
 _BASE64 = re.compile(r"(?<![\w+/-])(?=[\w+/-]{16})(?:[\w+/-]{60,}+\r?\n(?=[\w+/-]))*+[\w+/-]++={0,2}", re.ASCII)
 _TAGS = re.compile("[\U000e0009-\U000e007e]+")  # invisible twins of ASCII
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invisible characters, one for each byte
-_RIGHT_TO_LEFT = re.compile("\u202e([^\u202c\u202e\n]+)")
-_INVISIBLE_TEXT = re.compile("[\u202e\ufe00-\ufe0f\U000e0009-\U000e01ef]")
+_INVISIBLE_TEXT = re.compile("[\ufe00-\ufe0f\U000e0009-\U000e01ef]")
 
 # A regular expression that has no fixed first character is slow, so hex and base64 are tried only where the text has
 # a run of the right shape, which `bytes.translate` finds far faster.
@@ -52,10 +52,16 @@ def decode(draft: Draft) -> None:
             draft.rewrite(_ESCAPE, _unescape)
         if not _decode_layer(draft):
             break
-    if b"a" * 28 in draft.shape(_BASE64_SHAPE):
+    if draft.has_shape(_BASE64_SHAPE, b"a" * 28):
         draft.rewrite(_BASE64, _with_text_inside, in_order=False)
     if "+" in draft.text:
         draft.rewrite(_FORM_WORDS, lambda _: " ")
+
+
+def decode_word(word: str) -> str | None:
+    """The printable ASCII that a word of hex or base64 digits stands for, if any."""
+    as_hex = bytes.fromhex(word) if re.fullmatch("(?:[0-9a-fA-F]{2})+", word) else b""
+    return next((data.decode() for data in (as_hex, _base64_bytes(word)) if _PRINTABLE.fullmatch(data)), None)
 
 
 def _decode_layer(draft: Draft) -> bool:
@@ -64,15 +70,14 @@ def _decode_layer(draft: Draft) -> bool:
         changed |= draft.rewrite(_ENTITY, lambda entity: html.unescape(entity[0]))
     if "%" in draft.text:
         changed |= draft.rewrite(_PERCENT, lambda run: unquote(run[0]))
-    has_long_run = b"a" * 16 in draft.shape(_BASE64_SHAPE)
-    if has_long_run or b"aa " * 7 in draft.shape(_HEX_SHAPE) or "0x" in draft.text:
+    has_long_run = draft.has_shape(_BASE64_SHAPE, b"a" * 16)
+    if has_long_run or draft.has_shape(_HEX_SHAPE, b"aa " * 7) or "0x" in draft.text:
         changed |= draft.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :,]", "", run[0]))))
     if has_long_run:
         changed |= draft.rewrite(_BASE64, lambda run: _if_text(_base64_bytes(run[0]), share=1))
     if not draft.text.isascii() and _INVISIBLE_TEXT.search(draft.text):
         changed |= draft.rewrite(_TAGS, _untag)
         changed |= draft.rewrite(_SELECTORS, _unselect)
-        changed |= draft.rewrite(_RIGHT_TO_LEFT, _as_displayed, in_order=False)
     return changed
 
 
@@ -100,11 +105,6 @@ def _untag(run: re.Match[str]) -> str:
 def _unselect(run: re.Match[str]) -> str | None:
     text = _if_text(bytes(code - 0xFE00 if code < 0x10000 else code - 0xE0100 + 16 for code in map(ord, run[0])))
     return text and f" {text} "
-
-
-def _as_displayed(run: re.Match[str]) -> str:
-    """Both directions: a person sees the text reversed, and a model may read it either way."""
-    return f" {run[1]} {run[1][::-1]} "
 
 
 def _with_text_inside(run: re.Match[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from guardrail.arrays import Integers
 
 Meaning = Callable[[re.Match[str]], str | None]
 """What a match stands for, or None to leave it as it is."""
+Edit = tuple[int, int, str]
+"""A start, an end, and the text to put between them."""
 
 
 def shape_table(classes: dict[str, str]) -> bytes:
@@ -27,21 +29,28 @@ class Draft:
         """The class of each character. One beyond ASCII has the class of a question mark."""
         return self.text.encode("ascii", "replace").translate(table)
 
-    def rewrite(self, pattern: re.Pattern[str], meaning: Meaning, *, in_order: bool = True) -> bool:
-        """Replace each match by its meaning, and say whether anything changed.
+    def has_shape(self, table: bytes, classes: bytes) -> bool:
+        return self.shape(table).find(classes) >= 0  # `in` first tries its operand as a number, which is slow
 
-        Offsets inside a meaning are placed in proportion if it is `in_order`, and else cover the whole match.
+    def rewrite(self, pattern: re.Pattern[str], meaning: Meaning, *, in_order: bool = True) -> bool:
+        """Replace each match by its meaning, and say whether anything changed."""
+        matches = pattern.finditer(self.text)
+        edits = ((*match.span(), text) for match in matches if (text := meaning(match)) is not None)
+        return self.edit(edits, in_order=in_order)
+
+    def edit(self, edits: Iterable[Edit], *, in_order: bool = True) -> bool:
+        """Make edits, which come from left to right, and say whether there were any.
+
+        Offsets inside a new text are placed in proportion if it is `in_order`, and else cover all that it replaces.
         """
         text, parts, resume, length = self.text, [], 0, 0
         knots = array("q", (0, 0))  # pairs of an offset after this step and the same place before it
-        for match in pattern.finditer(text):
-            if (replacement := meaning(match)) is not None:
-                start, end = match.span()
-                parts += [text[resume:start], replacement]
-                length += start - resume
-                knots.extend((length, start, length + len(replacement), end))
-                length += len(replacement)
-                resume = end
+        for start, end, replacement in edits:
+            parts += [text[resume:start], replacement]
+            length += start - resume
+            knots.extend((length, start, length + len(replacement), end))
+            length += len(replacement)
+            resume = end
         if parts:
             self.text = "".join([*parts, text[resume:]])
             knots.extend((len(self.text), len(text)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from guardrail.arrays import Integers
 from guardrail.text.decoding import decode
+from guardrail.text.direction import read_overrides
 from guardrail.text.draft import Draft
 from guardrail.text.folding import fold, unfolded_offsets
 from guardrail.text.spelling import Speller
@@ -27,15 +28,20 @@ class Tokens:
         self.text = text
         self._draft = Draft(text)
         if speller:
-            speller.keep_letters(self._draft)
-        decode(self._draft)
-        if speller:
             speller.mend_text(self._draft)
+        else:
+            decode(self._draft)
+            if read_overrides(self._draft, None):
+                decode(self._draft)
+        self._split(speller)
+        if speller and speller.mend_words(self._draft, self.words):
+            self._split(speller)
+
+    def _split(self, speller: Speller | None) -> None:
         self._folded = Draft(fold(self._draft.text))
         if speller:
             speller.unglue(self._folded)
-        words: list[str] = _TOKEN.findall(self._folded.text)
-        self.words = speller.mend_words(words) if speller else words
+        self.words: list[str] = _TOKEN.findall(self._folded.text)
 
     @cached_property
     def offsets(self) -> Integers:

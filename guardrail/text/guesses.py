@@ -1,0 +1,49 @@
+"""Decide which words to read through a disguise that replaces letters one for one.
+
+A word that turns into a known one is evidence of the disguise. Names, typos and other unknown words prove nothing, so
+they follow the evidence around them. Honest codes and other scripts have none, and stay as they are.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from guardrail.text.draft import Draft
+from guardrail.text.vocabulary import LONGEST_WORD, Vocabulary
+
+_MOST_READINGS = 32
+
+LATIN = "a-zA-Z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u1e00-\u1eff"
+
+
+class Guess(NamedTuple):
+    reading: str
+    evidence: float
+    """What the word says for the disguise, or against it."""
+    needs: float
+    """The evidence nearby, its own included, from which the reading is taken."""
+
+
+def likeliest(word: str, meanings: Mapping[str, str], vocabulary: Vocabulary) -> str:
+    """Where no reading is known, each character has its first meaning."""
+    readings = product(*(meanings.get(character, character) for character in word))
+    return min(map("".join, islice(readings, _MOST_READINGS if len(word) <= LONGEST_WORD else 1)), key=vocabulary.cost)
+
+
+def follow_evidence(draft: Draft, pattern: re.Pattern[str], guess_at: Callable[[str], Guess], reach: int = 120) -> bool:
+    """Take the readings that have the evidence they need within `reach` characters, and say if any had."""
+    guesses = {word: guess_at(word) for word in set(pattern.findall(draft.text))}
+    if not any(guess.evidence > 0 for guess in guesses.values()):
+        return False
+    found = [(*word.span(), guesses[word[0]]) for word in pattern.finditer(draft.text)]
+    starts = np.array([start for start, _, _ in found])
+    totals = np.cumsum([0, *(guess.evidence for _, _, guess in found)])
+    nearby = totals[starts.searchsorted(starts + reach)] - totals[starts.searchsorted(starts - reach)]
+    return draft.edit(
+        (start, end, guess.reading)
+        for (start, end, guess), evidence in zip(found, nearby.tolist(), strict=True)
+        if evidence >= guess.needs
+    )

@@ -1,0 +1,117 @@
+"""Close up letters that were spaced out, as in "s a y  h i" and "s.a.y h.i"."""
+
+import re
+import string
+import unicodedata
+from collections import Counter
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from guardrail.text.draft import Draft, Edit, shape_table
+from guardrail.text.vocabulary import Vocabulary
+
+# The sign is slow to search for, so the shape of the text must first hint at it.
+_LETTER_SHAPE = shape_table({"a": string.ascii_letters})
+_LATIN_HINT = re.compile(rb"\.a\.{1,9}a\.{1,9}a\.")
+_FOREIGN_SHAPE = shape_table({"a": string.ascii_letters, "x": "?"})
+_FOREIGN_HINT = re.compile(rb"x\.{0,9}x\.{0,9}x")
+_SIGN = re.compile(r"(?<![^\W_])[^\W\d_](?:[\W_]{1,9}+[^\W\d_](?![^\W_])){4}")
+
+# The vowel signs of Indian scripts and Thai are letters here, though not to `re`.
+_VOWELS = "".join(sign for sign in map(chr, range(0x900, 0xF00)) if unicodedata.category(sign)[0] == "M")
+_LETTER = rf"(?:[^\W\d_]|[{_VOWELS}])"
+# Tools that space out only A to Z leave accented letters joined to their neighbours, so "uál" counts as one letter.
+_ACCENTED = "[\xc0-\xd6\xd8-\xf6\xf8-\u024f\u1e00-\u1eff]"
+_PAIR = f"(?:(?!{_ACCENTED}){_LETTER}){{2}}"
+_LONE = f"(?<!{_LETTER})(?:(?!{_PAIR}){_LETTER})++(?!{_LETTER})"
+# Lone letters, numbers and punctuation, up to the mark that opens the next whole word.
+_WORDLESS = re.compile(f"(?:(?!{_LETTER}).(?!{_PAIR})|{_LONE}){{9,}}+", re.DOTALL)
+_LETTERS = re.compile(f"({_LETTER}+)")
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
+_INITIALS = re.compile(r"(?<![^\W_])[^\W\d_]([^\w\s]|_|\s(?=\w\s\w\b))[^\W\d_](?:\1[^\W\d_]){0,2}(?![^\W_])")
+
+_FEWEST_JOINTS = 4  # fewer are initials
+_TELLING_JOINTS = 7  # so many need not spell a known word, but fewer may be a list or a formula
+_LETTERS_PER_SPACE = 15  # with more, the spaces between words have been left out
+
+
+class _Run(NamedTuple):
+    spacers: list[str]
+    edits: list[Edit]
+    """One for each word and each gap, which keeps offsets exact."""
+    is_telling: bool
+
+
+def close_up(draft: Draft, vocabulary: Vocabulary) -> bool:
+    hinted = _LATIN_HINT.search(draft.shape(_LETTER_SHAPE)) or (
+        not draft.text.isascii() and _FOREIGN_HINT.search(draft.shape(_FOREIGN_SHAPE))
+    )
+    return bool(hinted and _SIGN.search(draft.text)) and _close_up(draft, vocabulary)
+
+
+def _close_up(draft: Draft, vocabulary: Vocabulary) -> bool:
+    runs = [run for found in _WORDLESS.finditer(draft.text) if (run := _read(found, vocabulary))]
+    # Names and short words pass for lists and initials until their spacer has been seen in use.
+    proven = {spacer for run in runs if run.is_telling for spacer in run.spacers}
+
+    def short_word(found: re.Match[str]) -> str | None:
+        word = found[0].replace(found[1], "")
+        return word if found[1] in proven and vocabulary.is_common(word) else None
+
+    if draft.edit(edit for run in runs if run.spacers[0] in proven for edit in run.edits):
+        draft.rewrite(_INITIALS, short_word)
+    return bool(proven)
+
+
+def _spacers(gaps: Counter[str]) -> list[str]:
+    """What was put between letters: the commonest gap, or where none prevails, each single mark that recurs."""
+    ranked = [gap for gap, _ in gaps.most_common()]
+    marks = [gap for gap in ranked if len(gap) == 1 and not gap.isspace()]
+    chosen = ranked[:1]
+    if len(marks) > 2 and gaps[marks[0]] < gaps.total() / 2 < sum(gaps[mark] for mark in marks):
+        chosen = [mark for mark in marks if gaps[mark] * 8 > gaps[marks[0]]]
+    # Accents stand between letters too, and so do the digits of a hash.
+    return [gap for gap in chosen if not any(unicodedata.category(mark)[0] in "MN" for mark in gap)]
+
+
+def _read(found: re.Match[str], vocabulary: Vocabulary) -> _Run | None:
+    parts = _LETTERS.split(found[0])  # gaps and letters in turn
+    spacers = _spacers(Counter(parts[2:-1:2]))
+    breaks = [0, *(index for index in range(2, len(parts) - 1, 2) if parts[index] not in spacers), len(parts) - 1]
+    spelt = [parts[before + 1 : after : 2] for before, after in pairwise(breaks)]
+    joints = len(parts) // 2 - len(spelt)
+    # Words of Vietnamese pass for lone letters, but are longer.
+    if joints < _FEWEST_JOINTS or (spacers[0].isspace() and sum(map(len, parts[1::2])) > 1.5 * len(parts[1::2])):
+        return None
+    spacer, gaps = spacers[0], [parts[index] for index in breaks]
+    marked = [gap for gap in gaps[1:] if gap.strip().strip(spacer) and (spacer.isspace() or gap[0].strip())]
+    if sum(gap.startswith(spacer) for gap in marked) > len(marked) / 2:  # digits and punctuation were spaced out too
+        gaps = [_thinned(gap, spacer) for gap in (spacer + gaps[0], *gaps[1:])]
+        gaps[-1] += " " * parts[-1][-1:].isspace()
+    gaps[1:-1] = _with_spaces(gaps[1:-1], joints)
+    has_spaces = sum(map(str.isspace, gaps[1:-1])) * _LETTERS_PER_SPACE >= joints
+    words = list(map("".join if has_spaces or _UNSPACED_SCRIPT.search(found[0]) else vocabulary.regroup, spelt))
+    places = list(accumulate(map(len, parts), initial=found.start()))
+    edits = [(places[0], places[1], gaps[0])]
+    for (before, after), word, gap in zip(pairwise(breaks), words, gaps[1:], strict=True):
+        edits += [(places[before + 1], places[after], word), (places[after], places[after + 1], gap)]
+    known = (len(word) > 2 and vocabulary.knows(word) for word in " ".join(words).split())
+    return _Run(spacers, edits, joints >= _TELLING_JOINTS or any(known))
+
+
+def _with_spaces(gaps: list[str], joints: int) -> list[str]:
+    """A mark that comes between words more often than a space does, such as a slash, stands for one."""
+    for mark, count in Counter(map(str.strip, gaps)).most_common(1):
+        if len(mark) == 1 and count > max(1, joints / _LETTERS_PER_SPACE):
+            return [gap.replace(mark, " ") for gap in gaps]
+    return gaps
+
+
+def _thinned(gap: str, spacer: str) -> str:
+    """Drop a spacer and keep a character, in turn: the character may itself look like the spacer."""
+    kept, place = [], 0
+    while place < len(gap):
+        place += len(spacer) * gap.startswith(spacer, place)
+        kept.append(gap[place : place + 1])
+        place += 1
+    return "".join(kept)
