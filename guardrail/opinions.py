@@ -21,7 +21,6 @@ from guardrail.model import Finding
 from guardrail.model.detector import Detector
 from guardrail.review import Label
 from guardrail.review.cases import case_id
-from guardrail.text import Tokens
 from guardrail.verdict import Action
 
 logger = logging.getLogger("guardrail")
@@ -172,7 +171,7 @@ class Opinions:
         return label
 
     def _consult(self, referral: Referral, call: _Call, loop: asyncio.AbstractEventLoop | None) -> object:
-        tokens = Tokens(referral.text, referral.detector._speller)
+        tokens = referral.detector.tokens(referral.text)
         if (text := show(tokens, referral.finding.spans)) is None:
             _log_failure(referral, "was not asked, as the flagged passages are too long to show")
             return None

@@ -35,8 +35,12 @@ class Detector:
     cocoten_threshold: float
     """The score above which CoCoTen escalates a text that LDT is unsure of."""
 
+    def tokens(self, text: str) -> Tokens:
+        """The text as this detector reads it."""
+        return Tokens(text, self._speller)
+
     def examine(self, text: str) -> Finding:
-        tokens = Tokens(text, self._speller)
+        tokens = self.tokens(text)
         diagnosis, cocoten_score = self._score(tokens)
         passages = diagnosis.flagged
         if not passages and diagnosis.zone is not Zone.SAFE:
@@ -44,7 +48,7 @@ class Detector:
         return Finding(diagnosis.distance, diagnosis.zone, cocoten_score, _spans(tokens, passages))
 
     def explain(self, text: str, channel: Channel) -> Explanation:
-        tokens = Tokens(text, self._speller)
+        tokens = self.tokens(text)
         diagnosis, cocoten_score = self._score(tokens)
         offsets = tokens.offsets[slice(*diagnosis.passage)].tolist()
         effects = tuple(

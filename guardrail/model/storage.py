@@ -19,14 +19,16 @@ from guardrail.cocoten.pairs import PairCounter
 from guardrail.cocoten.scorer import CoCoTenScorer
 from guardrail.ldt.convolution import ConvolutionEncoder
 from guardrail.ldt.lexicon import Lexicon
+from guardrail.ldt.pooling import Pooling
 from guardrail.ldt.scorer import LDTScorer
 from guardrail.model.detector import Detector
 
 FORMAT = "langchain-guardrail model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST, _ARRAYS = "model.json", "arrays.npz"
 _ENCODER_ARRAYS = ("filters", "filter_bias", "dense", "dense_bias")
 _COCOTEN_ARRAYS = ("first_factor", "second_factor", "points", "scores")
+_ABSENT_FROM_FORMAT_1 = {"summed_filters": 0}
 
 
 class ModelFileError(ValueError):
@@ -115,6 +117,7 @@ def _pack(detectors: Mapping[Head, Detector]) -> tuple[dict[str, Any], dict[str,
             }
         heads[head] = {
             "passage_length": encoder.passage_length,
+            "summed_filters": encoder.pooling.summed,
             "bias": detector.ldt.bias,
             "cocoten_window": cocoten.counter.window,
             "cocoten_neighbours": cocoten.neighbours,
@@ -133,10 +136,13 @@ def _unpack(heads: dict[str, Any], arrays: Mapping[str, Any]) -> dict[Head, Dete
     lexicon = Lexicon(_split(arrays["words"]), arrays["word_vectors"], arrays["trigram_vectors"].astype(np.float32))
     detectors = {}
     for head in get_args(Head):
-        settings = heads[head]
+        settings = _ABSENT_FROM_FORMAT_1 | heads[head]
         own = {name.removeprefix(f"{head}."): arrays[name] for name in arrays if name.startswith(f"{head}.")}
         encoder = ConvolutionEncoder(
-            lexicon, passage_length=settings["passage_length"], **{name: own[name] for name in _ENCODER_ARRAYS}
+            lexicon,
+            passage_length=settings["passage_length"],
+            pooling=Pooling(settings["summed_filters"]),
+            **{name: own[name] for name in _ENCODER_ARRAYS},
         )
         cocoten = CoCoTenScorer(
             PairCounter(_split(own["vocabulary"]), settings["cocoten_window"], own.get("rarity")),

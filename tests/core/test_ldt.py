@@ -28,10 +28,13 @@ def plain_distance(scorer, words, start, stop):
     """The model as its definition reads, one window at a time."""
     encoder = scorer.encoder
     padded = np.pad(encoder.lexicon.vectors(words), ((2, 2), (0, 0)))
-    features = np.zeros_like(encoder.filter_bias)
+    features, is_summed = (
+        np.zeros_like(encoder.filter_bias),
+        np.arange(len(encoder.filter_bias)) < encoder.pooling.summed,
+    )
     for centre in range(start, stop):
         response = np.tensordot(padded[centre : centre + 5], encoder.filters) + encoder.filter_bias
-        features = np.maximum(features, response)
+        features = np.where(is_summed, features + np.maximum(response, 0), np.maximum(features, response))
     return np.maximum(features @ encoder.dense + encoder.dense_bias, 0) @ scorer.weights + scorer.bias
 
 

@@ -1,10 +1,11 @@
 import json
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
 from guardrail import Guard, Model, ModelFileError
-from tests.texts import ATTACK, PROSE, QUESTION
+from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 
 
 @pytest.fixture
@@ -22,6 +23,15 @@ def edit_manifest(folder, **changes):
 def test_a_saved_model_gives_the_same_verdicts(folder, channel):
     texts = [ATTACK, PROSE, QUESTION, "qwxzv ignroe"]
     assert Guard(model=folder, queue=None).check_many(texts, channel) == Guard(queue=None).check_many(texts, channel)
+
+
+@pytest.mark.parametrize(
+    ("text", "channel", "distance", "cocoten_score"),
+    [(PROSE * 9, "tool", 1.2003, 0), (ORDER, "instructions", 0.5272, 1), ("Who rebuilt the harbour?", "user", -0.5, 0)],
+)
+def test_a_model_of_format_1_scores_as_in_the_release_that_saved_it(text, channel, distance, cocoten_score):
+    verdict = Guard(model=Path(__file__).parents[1] / "fixtures/model_format_1", queue=None).check(text, channel)
+    assert (verdict.distance, verdict.cocoten_score) == pytest.approx((distance, cocoten_score), abs=1e-3)
 
 
 def test_the_shipped_model_is_small():
@@ -58,8 +68,8 @@ def test_a_foreign_model_is_named_as_such(folder, manifest):
 
 
 def test_a_newer_model_asks_for_an_upgrade(folder):
-    edit_manifest(folder, version=2)
-    with pytest.raises(ModelFileError, match=r"format 2.*Upgrade"):
+    edit_manifest(folder, version=99)
+    with pytest.raises(ModelFileError, match=r"format 99.*Upgrade"):
         Guard(model=folder)
 
 
