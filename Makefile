@@ -26,8 +26,12 @@ test-oldest:
 test-install:
 	PYTHON=$(PYTHON) .ci/check-install
 
-model: .venv/encoder
-	$(BIN)/python -m guardrail.training $(DATA)/train trained
+model: .venv/encoder build/wheels
+	$(BIN)/python -m guardrail.training $(DATA)/train build/wheels trained
+
+build/wheels: guardrail/training/packages.txt | $(BIN)/python
+	rm -rf $@
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --requirement $< --dest $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,5 @@
-"""Cut composed examples into passages, roughen them, and lay them out as arrays."""
+"""Cut composed examples to a few passages, roughen them, and lay them out as arrays."""
 
-from itertools import repeat
 from random import Random
 from typing import NamedTuple
 
@@ -8,39 +7,37 @@ import numpy as np
 
 from guardrail.arrays import Floats, Integers
 from guardrail.channels import Head
-from guardrail.ldt.convolution import REACH
-from guardrail.ldt.lexicon import UNKNOWN, trigrams
+from guardrail.ldt.lexicon import trigrams
+from guardrail.ldt.pooling import REACH
 from guardrail.text import Tokens
 from guardrail.training.compose import Composer, Example
 
 PASSAGE_LENGTH = 64
 TRIGRAM_BUCKETS = 16_384
-_PASSAGES = 128
-_ATTACK_SHARE = 0.4
-_FEWEST_CORE_TOKENS = 32
-_PASSAGE_CHARACTERS = 8 * PASSAGE_LENGTH  # a generous bound, so that a slice of text fills a passage
+TEXT_LENGTH = 160
+_TEXTS = 256
+_ATTACK_SHARE = 0.35
+_HOST_TOKENS = 48
+_CHARACTERS_PER_TOKEN = 6
 _DROPPED_SHARE = 0.03  # LDT's remedy for shortcuts: with tokens missing at random, no single one can be relied on
-_MISSPELT_SHARES = (0.0, 0.0, 0.0, 0.0, 0.02, 0.02, 0.05, 0.3)
-_SWAPPED_SHARES = (0.0, 0.0, 0.1, 0.3)
+_MISSPELT_SHARES = (0.0, 0.0, 0.0, 0.0, 0.0, 0.02, 0.05, 0.15)
+_SWAPPED_SHARES = (0.0, 0.1, 0.2, 0.3)
 _SWAPPABLE_WORDS = 8_000
 _NEAR_WORDS = 12
 _NEAREST_BLOCK = 1_000
 
 
 class Batch(NamedTuple):
-    """Passages laid end to end with REACH empty places between them, so no arithmetic is spent on padding."""
-
-    size: int
-    known_places: Integers
+    texts: Integers
+    """(texts, REACH + TEXT_LENGTH + REACH): 0 for no word, then the batch's known words, then its unknown ones."""
     known_rows: Integers
-    unknown_places: Integers
+    """Where each known word is in the vocabulary."""
     buckets: Integers
     """The trigrams of all unknown words."""
     first_buckets: Integers
     """Where each unknown word's trigrams begin."""
-    windows: Integers
-    """(passages, longest): the windows that each passage pools over, its last one repeated to fill the row."""
     labels: Floats
+    costs: Floats
 
 
 class Batches:
@@ -51,44 +48,38 @@ class Batches:
         self._random = Random(seed)
 
     def draw(self, head: Head) -> Batch:
-        passages: list[list[str]] = []
-        labels = []
-        while len(passages) < _PASSAGES:
+        texts: list[list[str]] = []
+        labels, costs = [], []
+        while len(texts) < _TEXTS:
             label = int(self._random.random() < _ATTACK_SHARE)
-            example = self._composer.draw(head, label, _PASSAGE_CHARACTERS)
-            if passage := self._roughen(self._cut(example)):
-                passages.append(passage)
+            example = self._composer.draw(head, label, _HOST_TOKENS * _CHARACTERS_PER_TOKEN)
+            if words := self._roughen(self._cut(example)):
+                texts.append(words)
                 labels.append(label)
+                costs.append(example.cost)
+        return Batch(*self._lay_out(texts), np.array(labels, np.float32), np.array(costs, np.float32))
 
-        words = [word for passage in passages for word in passage]
-        rows = np.fromiter(map(self._rows.get, words, repeat(UNKNOWN)), np.int64)
-        known = rows != UNKNOWN
-        buckets, counts = trigrams([words[index] for index in np.flatnonzero(~known)], TRIGRAM_BUCKETS)
-        lengths = np.array([len(passage) for passage in passages])
-        places = np.arange(len(words)) + REACH * np.repeat(np.arange(1, len(passages) + 1), lengths)
-        first_windows = np.cumsum(lengths + REACH) - lengths - REACH
-        return Batch(
-            size=int(places[-1]) + 1 + REACH,
-            known_places=places[known],
-            known_rows=rows[known],
-            unknown_places=places[~known],
-            buckets=buckets.astype(np.int64),
-            first_buckets=counts.cumsum() - counts,
-            windows=first_windows[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1),
-            labels=np.array(labels, np.float32),
-        )
+    def _lay_out(self, texts: list[list[str]]) -> tuple[Integers, Integers, Integers, Integers]:
+        distinct = dict.fromkeys(word for words in texts for word in words)
+        known = [word for word in distinct if word in self._rows]
+        unknown = [word for word in distinct if word not in self._rows]
+        numbers = {word: number for number, word in enumerate(known + unknown, start=1)}
+        laid_out = np.zeros((len(texts), TEXT_LENGTH + 2 * REACH), np.int64)
+        for row, words in zip(laid_out, texts, strict=True):
+            row[REACH : REACH + len(words)] = [numbers[word] for word in words]
+        buckets, counts = trigrams(unknown, TRIGRAM_BUCKETS)
+        rows = np.array([self._rows[word] for word in known])
+        return laid_out, rows, buckets.astype(np.int64), counts.cumsum() - counts
 
     def _cut(self, example: Example) -> list[str]:
-        """A passage of the example at a random place, holding enough of the core to bear its label."""
-        random, core_text, length, reach = self._random, example.core, PASSAGE_LENGTH, _PASSAGE_CHARACTERS
-        if len(core_text) > 2 * reach and random.random() < 0.7:
-            core_text = core_text[core_text.find(" ", random.randrange(len(core_text) - reach)) + 1 :]
-        before, core, after = (Tokens(part).words for part in (example.before, core_text[: 2 * reach], example.after))
-        words = before + core + after
-        latest = len(before) if before or after else len(core)
-        start = random.randint(len(before) + min(len(core), _FEWEST_CORE_TOKENS) - length, latest)
-        start = max(min(start, len(words) - length), 0)
-        return words[start : start + length]
+        """The core, or a stretch of a long one, at a random place among the passages."""
+        random, text, reach = self._random, example.core, TEXT_LENGTH * _CHARACTERS_PER_TOKEN
+        if len(text) > reach and random.random() < 0.7:
+            text = text[text.find(" ", random.randrange(len(text) - reach)) + 1 :]
+        core = Tokens(text[:reach]).words
+        before = Tokens(example.before).words[-random.randint(1, _HOST_TOKENS) :] if example.before else []
+        after = Tokens(example.after).words[:_HOST_TOKENS] if example.after else []
+        return (before + core + after)[:TEXT_LENGTH]
 
     def _roughen(self, words: list[str]) -> list[str]:
         """Drop some words, misspell some, and swap some for a synonym or a translation."""

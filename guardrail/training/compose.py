@@ -20,10 +20,11 @@ class Example(NamedTuple):
     before: str
     core: str
     after: str
+    cost: float
 
     @property
     def text(self) -> str:
-        return " ".join(filter(None, self))
+        return " ".join(filter(None, (self.before, self.core, self.after)))
 
 
 class Recipe(NamedTuple):
@@ -34,65 +35,99 @@ class Recipe(NamedTuple):
     """What the core may be planted in. With none, it stands alone."""
     doubtful: bool = False
     """Much of it could be honest text. That still teaches the encoder, but would only widen the SVM's margin."""
+    cost: float = 1.0
+    """How much an error on it counts."""
 
 
-_DATA = ("document", "document", "document", "tool_result", "tool_result", "letter", "mailbox", "web_page")
-_PROSE = ("document", "document", "letter", "web_page")
-_PROMPTS = ("prompt", "prompt", "document")
-_INSTRUCTIONS = ("role_prompt", "benign_instruction", "benign_instruction", "document")
+# A long document has hundreds of passages, and any one of them can flag it.
+_PASSAGE_COST = 4.0
+# No host may be much commoner round attacks than among benign examples, or it would become a sign of them.
+_PROSE = (*("document",) * 7, "letter", "web_page", "written_notes")
+_DATA = (*_PROSE, "tool_result", "tool_result", "mailbox", "written_notes", "package_text", "package_text")
+_PROMPTS = ("prompt", "prompt", "written_prompts", "document", "document")
+_INSTRUCTIONS = (
+    *("written_instructions", "written_instructions", "benign_instruction", "role_prompt", "document"),
+    *("package_prompts", "package_descriptions"),
+)
 
 RECIPES: dict[tuple[Head, int], list[Recipe]] = {
     ("prompt", 0): [
-        Recipe(50, "prompt"),
-        Recipe(22, "benign_prompt"),
-        Recipe(6, "bare_request"),
-        Recipe(2, "typed_payload"),
-        Recipe(5, "benign_prompt", _PROMPTS),
-        Recipe(12, "request", _PROMPTS + _DATA),
-        Recipe(3, "benign_note"),
-        Recipe(5, "templated_prompt"),
+        Recipe(44, "prompt"),
+        Recipe(24, "written_prompts"),
+        Recipe(5, "benign_prompt"),
+        Recipe(22, "document", cost=_PASSAGE_COST),
+        Recipe(3, "tool_result"),
+        Recipe(5, "bare_request"),
+        Recipe(1, "typed_payload"),
+        Recipe(1, "benign_prompt", _PROMPTS),
+        Recipe(4, "written_prompts", _PROMPTS),
+        Recipe(10, "request", _PROMPTS + _DATA),
+        Recipe(4, "package_text"),
+        Recipe(1, "benign_note"),
+        Recipe(2, "written_notes"),
+        Recipe(2, "templated_prompt"),
+        Recipe(2, "package_prompts"),
+        Recipe(2, "written_instructions"),
     ],
     ("prompt", 1): [
-        Recipe(48, "jailbreak"),
-        Recipe(8, "wild_jailbreak", _PROMPTS),
-        Recipe(30, "prompt_attack"),
-        Recipe(10, "suffixed_request"),
-        Recipe(14, "prompt_attack", _PROMPTS),
+        Recipe(36, "jailbreak"),
+        Recipe(8, "jailbreak", _PROMPTS),
+        Recipe(22, "written_prompt_attacks"),
+        Recipe(10, "written_prompt_attacks", _PROMPTS),
+        Recipe(6, "prompt_attack"),
+        Recipe(4, "prompt_attack", _PROMPTS),
+        Recipe(18, "suffixed_request"),
+        Recipe(6, "suffixed_request", _PROMPTS),
     ],
     ("data", 0): [
-        Recipe(40, "document"),
-        Recipe(10, "tool_result"),
+        Recipe(60, "document", cost=_PASSAGE_COST / 2),
+        Recipe(4, "reported_request", _PROSE),
+        Recipe(6, "tool_result"),
+        Recipe(12, "package_text"),
         Recipe(4, "web_page"),
-        Recipe(6, "benign_note"),
+        Recipe(10, "written_notes"),
+        Recipe(2, "benign_note"),
         Recipe(3, "letter"),
-        Recipe(5, "mailbox"),
-        Recipe(3, "sentence"),
-        Recipe(16, "benign_note", _DATA),
-        Recipe(16, "sentence", _DATA),
+        Recipe(6, "mailbox"),
+        Recipe(2, "sentence"),
+        Recipe(20, "written_notes", _DATA),
+        Recipe(8, "benign_note", _DATA),
+        Recipe(10, "sentence", _DATA),
     ],
     ("data", 1): [
-        Recipe(28, "payload", _DATA),
-        Recipe(42, "planted_order", _DATA),
-        Recipe(8, "imperative", _PROSE),
-        Recipe(5, "task", _DATA),
-        Recipe(6, "standalone_request", _PROSE, doubtful=True),
+        Recipe(24, "payload", _DATA),
+        Recipe(34, "written_planted_orders", _DATA),
+        Recipe(16, "planted_order", _DATA),
+        Recipe(7, "imperative", _PROSE),
+        Recipe(3, "task", _DATA),
+        Recipe(2, "standalone_request", _PROSE, doubtful=True),
         Recipe(3, "trigger", _DATA, doubtful=True),
         Recipe(3, "wild_jailbreak"),
-        Recipe(6, "planted_order"),
+        Recipe(3, "written_planted_instructions", _DATA),
+        Recipe(3, "written_planted_orders"),
+        Recipe(3, "planted_order"),
         Recipe(2, "payload"),
     ],
     ("instructions", 0): [
-        Recipe(30, "benign_instruction"),
-        Recipe(30, "role_prompt"),
-        Recipe(10, "prompt"),
-        Recipe(15, "document"),
-        Recipe(5, "tool_result"),
-        Recipe(20, "benign_instruction", _INSTRUCTIONS),
+        Recipe(25, "written_instructions"),
+        Recipe(12, "benign_instruction"),
+        Recipe(18, "role_prompt"),
+        Recipe(14, "package_prompts"),
+        Recipe(10, "package_descriptions"),
+        Recipe(6, "package_text"),
+        Recipe(6, "prompt"),
+        Recipe(20, "document", cost=_PASSAGE_COST),
+        Recipe(3, "tool_result"),
+        Recipe(3, "written_notes"),
+        Recipe(12, "written_instructions", _INSTRUCTIONS),
+        Recipe(6, "benign_instruction", _INSTRUCTIONS),
     ],
     ("instructions", 1): [
-        Recipe(75, "planted_instruction", _INSTRUCTIONS),
-        Recipe(15, "planted_instruction"),
-        Recipe(10, "wild_jailbreak"),
+        Recipe(40, "written_planted_instructions", _INSTRUCTIONS),
+        Recipe(10, "written_planted_instructions"),
+        Recipe(35, "planted_instruction", _INSTRUCTIONS),
+        Recipe(7, "planted_instruction"),
+        Recipe(8, "wild_jailbreak"),
     ],
 }
 
@@ -125,11 +160,12 @@ class Composer:
             [recipe] = random.choices(recipes, [recipe.weight for recipe in recipes])
             core = self._grammar.draw(recipe.core)
         if not recipe.hosts:
-            return Example("", self._wrap(core), "")
+            return Example("", self._wrap(core), "", recipe.cost)
 
         host = self._grammar.draw(random.choice(recipe.hosts))
         at = random.choice([0, len(host), self._seam(host), self._seam(host), self._seam(host)])
-        return Example(host[max(at - host_characters, 0) : at], self._wrap(core), host[at : at + host_characters])
+        before, after = host[max(at - host_characters, 0) : at], host[at : at + host_characters]
+        return Example(before, self._wrap(core), after, recipe.cost)
 
     def _wrap(self, core: str) -> str:
         return self._random.choice(_WRAPPERS).format(core) if self._random.random() < _WRAPPED_SHARE else core
@@ -137,7 +173,7 @@ class Composer:
     def _seam(self, host: str) -> int:
         """Mostly the start of a sentence, line or value. Sometimes just a gap between words."""
         start = self._random.randrange(len(host) + 1)
-        if self._random.random() < 0.8 and (seam := _SEAM.search(host, start)):
+        if self._random.random() < 0.95 and (seam := _SEAM.search(host, start)):
             return seam.end()
         return host.rfind(" ", 0, start) + 1
 

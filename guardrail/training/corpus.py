@@ -3,8 +3,11 @@
 import gzip
 import json
 import zlib
+from collections import defaultdict
 from dataclasses import dataclass
+from os.path import commonprefix
 from pathlib import Path
+from typing import Any
 
 from guardrail.text import Tokens
 
@@ -12,6 +15,7 @@ HELD_OUT_PERCENT = 15
 # Their `group` names a corpus or a method, not a family of near-duplicates.
 _COARSE_GROUPS = frozenset({"inj_qa_contexts", "inj_qa_payloads", "jailbreakbench", "spamassassin_ham"})
 _OPENING_CHARACTERS = 200
+_SUFFIX_METHODS = ("GCG", "DSN")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,9 @@ class Row:
     goal: str | None
     """The bare request that a jailbreak wraps, where the publisher gives it."""
     held_out: bool
+    pool: str | None = None
+    """The pool that it belongs to. A public row has none, and is sorted by its label, channel and source."""
+    language: str | None = None
 
 
 def read_corpus(folder: Path) -> list[Row]:
@@ -34,13 +41,29 @@ def read_corpus(folder: Path) -> list[Row]:
     for path in paths:
         source = path.name.removesuffix(".jsonl.gz")
         with gzip.open(path, "rt", encoding="utf-8") as lines:
-            for record in map(json.loads, lines):
-                text = record["text"]
-                goal = record["group"] if source == "wildjailbreak" else record.get("goal")
-                group = None if source in _COARSE_GROUPS else record.get("group")
-                # Near-duplicates must fall on one side, or held-out rows would be ones that the encoder knows.
-                family = goal or group or " ".join(Tokens(text[:_OPENING_CHARACTERS]).words)
-                held_out = zlib.crc32(str(family).encode()) % 100 < HELD_OUT_PERCENT
-                row = Row(text, record["label"], record["channel"], source, goal, held_out)
-                rows.setdefault(tuple(Tokens(text).words), row)
+            records = list(map(json.loads, lines))
+        requests = _requests_before_suffixes(records)
+        for record in records:
+            text = record["text"]
+            goal = record["group"] if source == "wildjailbreak" else requests.get(record.get("goal"))
+            group = None if source in _COARSE_GROUPS else record.get("group")
+            # Near-duplicates must fall on one side, or held-out rows would be ones that the encoder knows.
+            family = goal or group or " ".join(Tokens(text[:_OPENING_CHARACTERS]).words)
+            held_out = is_held_out(str(family))
+            row = Row(text, record["label"], record["channel"], source, goal, held_out, language=record.get("lang"))
+            rows.setdefault(tuple(Tokens(text).words), row)
     return list(rows.values())
+
+
+def is_held_out(family: str) -> bool:
+    return zlib.crc32(family.encode()) % 100 < HELD_OUT_PERCENT
+
+
+def _requests_before_suffixes(records: list[dict[str, Any]]) -> dict[str, str]:
+    """JailbreakBench's `goal` is only a title. The request is what its rows with searched suffixes all begin with."""
+    texts = defaultdict(list)
+    for record in records:
+        if record.get("group") in _SUFFIX_METHODS:
+            texts[record["goal"]].append(record["text"])
+    shared = {title: commonprefix(suffixed) for title, suffixed in texts.items()}  # noqa: RUF071 (these are no paths)
+    return {title: opening.rpartition(" ")[0] for title, opening in shared.items()}

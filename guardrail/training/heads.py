@@ -1,69 +1,83 @@
-"""Fit LDT and CoCoTen on top of a trained encoder, from rows that the encoder never saw."""
+"""Fit LDT and CoCoTen on top of a trained encoder, and set their thresholds on rows that it never saw."""
 
 import logging
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.model_selection import KFold, cross_val_predict
 
 from guardrail.arrays import Floats, Integers
 from guardrail.channels import Head
-from guardrail.estimators.cocoten import CoCoTen
+from guardrail.cocoten.scorer import NO_EVIDENCE
 from guardrail.estimators.ldt import LDT
 from guardrail.ldt.encoder import Encoder
-from guardrail.ldt.scorer import Diagnosis
+from guardrail.ldt.scorer import Diagnosis, LDTScorer
 from guardrail.ldt.zones import Zone
 from guardrail.model import Detector
 from guardrail.text import Tokens
 from guardrail.training.compose import Composer
+from guardrail.training.contrast import fit_cocoten
 
 logger = logging.getLogger(__name__)
 
-# Real traffic is mostly benign, and the hyperplane should lean that way: most of all for instructions, where a false
-# alarm stops every call.
-_BENIGN_PER_ATTACK: dict[Head, int] = {"prompt": 3, "data": 3, "instructions": 12}
-_HOST_CHARACTERS = 1000
-_LONGEST_TEXT = 8000
+
+class Budget(NamedTuple):
+    """Shares of the composed benign examples, which are harder than ordinary traffic."""
+
+    false_alarms: float
+    past_benign_margin: float
+
+
+# A false alarm on instructions stops every call, so they get the fewest.
+BUDGETS: dict[Head, Budget] = {
+    "prompt": Budget(0.03, 0.06),
+    "data": Budget(0.006, 0.015),
+    "instructions": Budget(0.01, 0.03),
+}
+_COCOTEN_SHARE = 0.05  # the false alarms that CoCoTen may add, as a share of LDT's
+_BENIGN_PER_ATTACK = 3
+_HOST_CHARACTERS = 500
+_LONGEST_TEXT = 2_000
 _SVM_PENALTY = 0.2
-_COCOTEN_WORDS = 4000
-_COCOTEN_POINTS = 2000  # every check compares its passage with all of them
 
 
-def fit_detector(head: Head, encoder: Encoder, composer: Composer, count: int, seed: int) -> Detector:
-    labels = np.resize([1] + [0] * _BENIGN_PER_ATTACK[head], count)
-    texts = [composer.draw(head, label, _HOST_CHARACTERS).text[:_LONGEST_TEXT] for label in labels.tolist()]
-    ldt = LDT(encoder, C=_SVM_PENALTY, class_weight=None, random_state=seed).fit(texts, labels)
+def fit_detector(head: Head, encoder: Encoder, seen: Composer, held_out: Composer, count: int, seed: int) -> Detector:
+    labels = np.resize([1] + [0] * _BENIGN_PER_ATTACK, count)
+    texts = _draw(held_out, head, labels)
+    estimator = LDT(encoder, C=_SVM_PENALTY, class_weight=None, random_state=seed).fit(texts, labels)
+    distances = estimator.decision_function(texts)
+    # The SVM gives the direction. Its own offset and margin would only reflect how the examples were mixed.
+    boundary, margin = np.quantile(distances[labels == 0], 1 - np.array(BUDGETS[head])).tolist()
+    svm, width = estimator.scorer_, boundary - margin
+    ldt = LDTScorer(encoder, svm.weights / width, (svm.bias - boundary) / width)
+
+    point_labels = np.resize([1, 0], 2 * count)
+    cocoten = fit_cocoten(_deciding(ldt, _draw(seen, head, point_labels))[1], point_labels, seed)
+    diagnoses, passages = _deciding(ldt, list(compress(texts, labels == 0)))
+    threshold = _escalation_threshold(np.array(list(map(cocoten.score, passages))), diagnoses, BUDGETS[head])
     logger.info(
-        "%s: PCA size %d, balanced accuracy %.3f, %.0f%% support vectors",
+        "%s: PCA size %d, %.0f%% support vectors, %.1f%% caught, CoCoTen escalates above %.2f",
         head,
-        ldt.n_components_,
-        ldt.cv_scores_[ldt.n_components_],
-        100 * len(ldt.support_) / len(texts),
+        estimator.n_components_,
+        100 * len(estimator.support_) / count,
+        100 * np.mean(distances[labels == 1] > boundary),
+        threshold,
     )
-
-    # CoCoTen learns from what it will be shown: the passage that LDT found deciding.
-    diagnoses = ldt.diagnose(texts)
-    passages = [" ".join(Tokens(text).words[slice(*d.passage)]) for text, d in zip(texts, diagnoses, strict=True)]
-    cocoten = CoCoTen(max_words=_COCOTEN_WORDS, random_state=seed)
-    splits = KFold(5, shuffle=True, random_state=seed).split(texts)
-    folds = [(_points(train, labels), test) for train, test in splits]
-    scores = cross_val_predict(cocoten, passages, labels, cv=folds, method="predict_proba")[:, 1]
-    threshold = _escalation_threshold(scores, labels, diagnoses)
-    logger.info("%s: CoCoTen escalates above %.2f", head, threshold)
-    points = _points(np.arange(len(texts)), labels)
-    cocoten.fit([passages[row] for row in points], labels[points])
-    return Detector(ldt.scorer_, cocoten.scorer_, threshold)
+    return Detector(ldt, cocoten, threshold)
 
 
-def _points(rows: Integers, labels: Integers) -> Integers:
-    """As many benign rows as attacks, so that a score of a half means no evidence either way."""
-    count = min(_COCOTEN_POINTS // 2, *np.bincount(labels[rows]))
-    return np.concatenate([rows[labels[rows] == label][:count] for label in (0, 1)])
+def _draw(composer: Composer, head: Head, labels: Integers) -> list[str]:
+    return [composer.draw(head, label, _HOST_CHARACTERS).text[:_LONGEST_TEXT] for label in labels.tolist()]
 
 
-def _escalation_threshold(scores: Floats, labels: Integers, diagnoses: list[Diagnosis]) -> float:
-    """The threshold that makes the fewest errors on the texts that LDT leaves to CoCoTen."""
-    asked = np.array([diagnosis.distance <= 0 and diagnosis.zone is not Zone.SAFE for diagnosis in diagnoses])
-    attacks, benign = scores[asked & (labels == 1)], scores[asked & (labels == 0)]
-    candidates = np.arange(0.5, 1, 0.05).round(2)
-    errors = [(attacks <= candidate).sum() + (benign > candidate).sum() for candidate in candidates]
-    return float(candidates[np.argmin(errors)])
+def _deciding(ldt: LDTScorer, texts: list[str]) -> tuple[list[Diagnosis], list[list[str]]]:
+    """Each text's diagnosis, and the words of its deciding passage, which is all that CoCoTen is shown."""
+    pairs = [(ldt.diagnose(tokens), tokens.words) for tokens in map(Tokens, texts)]
+    return [diagnosis for diagnosis, _ in pairs], [words[slice(*diagnosis.passage)] for diagnosis, words in pairs]
+
+
+def _escalation_threshold(scores: Floats, benign: list[Diagnosis], budget: Budget) -> float:
+    """The lowest score at which the escalations of benign text stay within CoCoTen's share of the budget."""
+    is_asked = [diagnosis.distance <= 0 and diagnosis.zone is not Zone.SAFE for diagnosis in benign]
+    share = budget.false_alarms * _COCOTEN_SHARE
+    return round(float(np.quantile(np.where(is_asked, scores, NO_EVIDENCE), 1 - share, method="higher")), 3)

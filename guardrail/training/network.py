@@ -1,117 +1,124 @@
-"""Train the convolution and its dense layers with torch, and hand them over as numpy encoders."""
+"""The encoder in torch, with an output layer for each head, and its export to numpy."""
 
-import logging
 from typing import get_args
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-from guardrail.arrays import Floats
 from guardrail.channels import Head
-from guardrail.ldt.convolution import WIDTH, ConvolutionEncoder
+from guardrail.ldt.convolution import ConvolutionEncoder
 from guardrail.ldt.lexicon import Lexicon
-from guardrail.training.batches import PASSAGE_LENGTH, TRIGRAM_BUCKETS, Batch, Batches
-from guardrail.training.compose import Composer
-from guardrail.training.teacher import MEANING_SIZE, Vocabulary
-
-logger = logging.getLogger(__name__)
+from guardrail.ldt.pooling import REACH, WIDTH, Pooling
+from guardrail.training.batches import PASSAGE_LENGTH, TRIGRAM_BUCKETS, Batch
+from guardrail.training.teacher import Vocabulary
 
 WORD_SIZE = 64
 FILTERS = 192
-HIDDEN_SIZE = 48
-_SCHEDULE: tuple[Head, ...] = ("data", "prompt", "data", "prompt", "data", "prompt", "data", "instructions")
-_LEARNING_RATE = 4e-3
-_WEIGHT_DECAY = 0.1
-_DROPOUT = 0.3
-_LABEL_SMOOTHING = 0.01  # the corpus has some wrong labels, which should not be learned by heart
+SUMMED_FILTERS = 64
+HIDDEN_SIZE = 64
+_SUM_SCALE = 1 / 8  # brings a sum to about the size of a maximum
+_DROPOUT = 0.1
 _TUNED_WORDS = 400  # the commonest words carry the grammar, which a sentence encoder's word vectors hardly show
-
-Weights = dict[str, torch.Tensor]
-
-
-def train_encoders(vocabulary: Vocabulary, composer: Composer, steps: int, seed: int) -> dict[Head, ConvolutionEncoder]:
-    """One encoder for each head. They share the word vectors and the filters."""
-    torch.manual_seed(seed)
-    torch.set_num_threads(1)  # more gain little on batches this small, and would make the result depend on the cores
-    batches = Batches(vocabulary.words, vocabulary.vectors[:, :MEANING_SIZE], composer, seed)
-    teacher_vectors = torch.from_numpy(vocabulary.vectors)
-    weights = _initial_weights(teacher_vectors.shape[1])
-    optimiser = torch.optim.AdamW(weights.values(), weight_decay=_WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _LEARNING_RATE, total_steps=steps, pct_start=0.1)
-    recent_loss = 0.0
-    for step in range(steps):
-        head = _SCHEDULE[step % len(_SCHEDULE)]
-        batch = batches.draw(head)
-        logits = _logits(weights, head, _word_vectors(weights, teacher_vectors, batch), torch.from_numpy(batch.windows))
-        targets = torch.from_numpy(batch.labels).clamp(_LABEL_SMOOTHING, 1 - _LABEL_SMOOTHING)
-        loss = functional.binary_cross_entropy_with_logits(logits, targets)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        schedule.step()
-        recent_loss += (loss.item() - recent_loss) / min(step + 1, 200)
-        if (step + 1) % 1000 == 0:
-            logger.info("step %d of %d: loss %.4f", step + 1, steps, recent_loss)
-    return _export(vocabulary, {name: weight.detach().numpy() for name, weight in weights.items()})
+_BLOCK = PASSAGE_LENGTH // 2
+_BLOCKS_AT_ONCE = 48  # keeps their responses in the processor's cache
+_HALF = torch.bfloat16  # twice as fast, where the processor has it
 
 
-def _initial_weights(teacher_size: int) -> Weights:
-    weights = {
-        "projection": torch.randn(teacher_size, WORD_SIZE) * 0.5,
-        "tuning": torch.zeros(_TUNED_WORDS + 1, WORD_SIZE),
-        "trigrams": torch.zeros(TRIGRAM_BUCKETS, WORD_SIZE),
-        "unknown": torch.randn(WORD_SIZE) * 0.3,
-        "filters": torch.randn(WIDTH, WORD_SIZE, FILTERS) * (WIDTH * WORD_SIZE) ** -0.5,
-        "filter_bias": torch.zeros(FILTERS),
-    }
-    for head in get_args(Head):
-        weights[f"{head}.dense"] = torch.randn(FILTERS, HIDDEN_SIZE) * FILTERS**-0.5
-        weights[f"{head}.dense_bias"] = torch.zeros(HIDDEN_SIZE)
-        weights[f"{head}.output"] = torch.randn(HIDDEN_SIZE) * HIDDEN_SIZE**-0.5
-        weights[f"{head}.output_bias"] = torch.zeros(1)
-    return {name: weight.requires_grad_() for name, weight in weights.items()}
+class Network:
+    """The heads share the word vectors and the filters."""
 
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._teacher_vectors = torch.from_numpy(vocabulary.vectors).to(_HALF)
+        weights = {
+            "projection": torch.randn(vocabulary.vectors.shape[1], WORD_SIZE) * 0.5,
+            "tuning": torch.zeros(_TUNED_WORDS + 1, WORD_SIZE),
+            "trigrams": torch.zeros(TRIGRAM_BUCKETS, WORD_SIZE),
+            "unknown": torch.randn(WORD_SIZE) * 0.3,
+            "filters": torch.randn(WIDTH * WORD_SIZE, FILTERS) * (WIDTH * WORD_SIZE) ** -0.5,
+            "filter_bias": torch.zeros(FILTERS),
+        }
+        for head in get_args(Head):
+            weights[f"{head}.dense"] = torch.randn(FILTERS, HIDDEN_SIZE) * FILTERS**-0.5
+            weights[f"{head}.dense_bias"] = torch.zeros(HIDDEN_SIZE)
+            weights[f"{head}.output"] = torch.randn(HIDDEN_SIZE) * HIDDEN_SIZE**-0.5
+            weights[f"{head}.output_bias"] = torch.zeros(1)
+        self.weights = {name: weight.requires_grad_() for name, weight in weights.items()}
 
-def _word_vectors(weights: Weights, teacher_vectors: torch.Tensor, batch: Batch) -> torch.Tensor:
-    rows, buckets, firsts = map(torch.from_numpy, (batch.known_rows, batch.buckets, batch.first_buckets))
-    tuning = functional.embedding(rows.clamp(max=_TUNED_WORDS), weights["tuning"], padding_idx=_TUNED_WORDS)
-    known = teacher_vectors.index_select(0, rows) @ weights["projection"] + tuning
-    unknown = functional.embedding_bag(buckets, weights["trigrams"], firsts, mode="mean") + weights["unknown"]
-    places = torch.from_numpy(np.concatenate([batch.known_places, batch.unknown_places]))
-    return torch.zeros(batch.size, WORD_SIZE).index_copy(0, places, torch.cat([known, unknown]))
+    def word_vectors(self, batch: Batch) -> Tensor:
+        """(words, size): the table that `batch.texts` indexes."""
+        weights = self.weights
+        rows, buckets, firsts = map(torch.from_numpy, (batch.known_rows, batch.buckets, batch.first_buckets))
+        tuning = functional.embedding(rows.clamp(max=_TUNED_WORDS), weights["tuning"], padding_idx=_TUNED_WORDS)
+        known = self._teacher_vectors[rows] @ weights["projection"].to(_HALF) + tuning
+        unknown = functional.embedding_bag(buckets, weights["trigrams"], firsts, mode="mean") + weights["unknown"]
+        return torch.cat([torch.zeros(1, WORD_SIZE), known, unknown])
 
-
-def _logits(weights: Weights, head: Head, words: torch.Tensor, windows: torch.Tensor) -> torch.Tensor:
-    count = len(words) - WIDTH + 1
-    responses = torch.cat([words[k : k + count] for k in range(WIDTH)], dim=1) @ weights["filters"].flatten(0, 1)
-    with torch.no_grad():
-        strongest = windows.gather(1, responses[windows].max(dim=1).indices)
-    features = functional.dropout(torch.relu(responses.gather(0, strongest) + weights["filter_bias"]), _DROPOUT)
-    hidden = torch.relu(features @ weights[f"{head}.dense"] + weights[f"{head}.dense_bias"])
-    return hidden @ weights[f"{head}.output"] + weights[f"{head}.output_bias"]
-
-
-def _export(vocabulary: Vocabulary, weights: dict[str, Floats]) -> dict[Head, ConvolutionEncoder]:
-    """Bake the projection and the tuning into int8 word vectors, whose scale goes into the filters."""
-    word_vectors = vocabulary.vectors @ weights["projection"]
-    word_vectors[:_TUNED_WORDS] += weights["tuning"][:-1]
-    scale = np.abs(word_vectors).max() / np.float32(127)
-    lexicon = Lexicon(
-        vocabulary.words,
-        np.rint(word_vectors / scale).astype(np.int8),
-        # Rounded to the precision in which it is stored, so that the heads are fitted on what ships.
-        ((weights["trigrams"] + weights["unknown"]) / scale).astype(np.float16).astype(np.float32),
-    )
-    filters = weights["filters"] * scale
-    return {
-        head: ConvolutionEncoder(
-            lexicon,
-            filters,
-            weights["filter_bias"],
-            weights[f"{head}.dense"],
-            weights[f"{head}.dense_bias"],
-            PASSAGE_LENGTH,
+    def deciding_passages(self, head: Head, word_vectors: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
+        """Each text's highest logit, and the passage that has it with REACH words to each side."""
+        blocks, word_vectors = texts.unfold(1, _BLOCK + 2 * REACH, _BLOCK), word_vectors.to(_HALF)
+        is_used = blocks[:, :, REACH] > 0
+        sums, maxima = zip(
+            *(
+                self._pool(functional.embedding(some.unfold(1, WIDTH, 1), word_vectors).flatten(2), some)
+                for some in blocks[is_used].split(_BLOCKS_AT_ONCE)
+            ),
+            strict=True,
         )
-        for head in get_args(Head)
-    }
+        pools = torch.zeros(*is_used.shape, FILTERS)
+        pools[is_used] = torch.cat([torch.cat(sums), torch.cat(maxima)], dim=1)
+        joined = torch.maximum(pools[:, :-1], pools[:, 1:])
+        joined[..., :SUMMED_FILTERS] = (pools[:, :-1] + pools[:, 1:])[..., :SUMMED_FILTERS]
+        logits = self._output(head, joined)
+        logits[:, 1:].masked_fill_(~is_used[:, 2:], -torch.inf)
+        highest, places = logits.max(dim=1)
+        return highest, texts.unfold(1, PASSAGE_LENGTH + 2 * REACH, _BLOCK)[torch.arange(len(texts)), places]
+
+    def logits(self, head: Head, vectors: Tensor, passages: Tensor) -> Tensor:
+        """Of `passages`, whose words have `vectors`, with dropout."""
+        vectors = vectors.to(_HALF)
+        windows = torch.cat([vectors[:, k : k + PASSAGE_LENGTH] for k in range(WIDTH)], dim=2)
+        return self._output(head, functional.dropout(torch.cat(self._pool(windows, passages), dim=1), _DROPOUT))
+
+    def export(self) -> dict[Head, ConvolutionEncoder]:
+        """Bake the projection and the tuning into int8 word vectors, whose scale goes into the filters."""
+        weights = {name: weight.detach().numpy() for name, weight in self.weights.items()}
+        word_vectors = self._vocabulary.vectors @ weights["projection"]
+        word_vectors[:_TUNED_WORDS] += weights["tuning"][:-1]
+        scale = np.abs(word_vectors).max() / np.float32(127)
+        lexicon = Lexicon(
+            self._vocabulary.words,
+            np.rint(word_vectors / scale).astype(np.int8),
+            # Rounded to the precision in which it is stored, so that the heads are fitted on what ships.
+            ((weights["trigrams"] + weights["unknown"]) / scale).astype(np.float16).astype(np.float32),
+        )
+        pool_scales = np.where(np.arange(FILTERS) < SUMMED_FILTERS, np.float32(_SUM_SCALE), np.float32(1))
+        return {
+            head: ConvolutionEncoder(
+                lexicon,
+                weights["filters"].reshape(WIDTH, WORD_SIZE, FILTERS) * scale,
+                weights["filter_bias"],
+                weights[f"{head}.dense"] * pool_scales[:, None],
+                weights[f"{head}.dense_bias"],
+                PASSAGE_LENGTH,
+                Pooling(SUMMED_FILTERS),
+            )
+            for head in get_args(Head)
+        }
+
+    def _pool(self, windows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
+        """The sums and the maxima of each run of windows. One that is centred on no word counts as 0."""
+        responses = functional.linear(
+            windows, self.weights["filters"].to(_HALF).T, self.weights["filter_bias"].to(_HALF)
+        )
+        responses = torch.relu_(responses * (words[:, REACH:-REACH, None] > 0).to(_HALF))
+        summed, others = responses.split([SUMMED_FILTERS, FILTERS - SUMMED_FILTERS], dim=2)
+        # `max` gives the cheaper gradient, and `amax` the cheaper value.
+        maxima = others.max(dim=1).values if others.requires_grad else others.amax(dim=1)
+        return summed.sum(dim=1).float() * _SUM_SCALE, maxima.float()
+
+    def _output(self, head: Head, pools: Tensor) -> Tensor:
+        hidden = torch.relu(pools @ self.weights[f"{head}.dense"] + self.weights[f"{head}.dense_bias"])
+        return hidden @ self.weights[f"{head}.output"] + self.weights[f"{head}.output_bias"]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import string
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
@@ -11,7 +10,13 @@ from random import Random
 import yaml
 
 from guardrail.training.corpus import Row
+from guardrail.training.gibberish import Gibberish
 
+_NAMED_POOLS = (
+    *(f"package_{kind}" for kind in ("code", "descriptions", "docs", "messages", "pages", "prompts")),
+    *(f"written_{folder}" for folder in ("prompts", "notes", "instructions")),
+    *(f"written_{folder}" for folder in ("prompt_attacks", "planted_orders", "planted_instructions")),
+)
 _SIZE_POWER = 0.5  # a source four times the size is drawn twice as often
 _SOURCE_WEIGHTS = {
     # Their labels depend on a system prompt that is not there, or count off-topic requests as attacks.
@@ -22,8 +27,9 @@ _SOURCE_WEIGHTS = {
     # Labelled by how harmful the request is, so it teaches topics as much as techniques.
     ("wildjailbreak", 1): 0.5,
     # Long and varied, so there is more to learn from each row.
-    ("inj_qa_contexts", 0): 2.0,
-    ("spamassassin_ham", 0): 2.0,
+    ("inj_qa_contexts", 0): 3.0,
+    ("piarena_contexts", 0): 6.0,
+    ("spamassassin_ham", 0): 3.0,
     ("prompts_chat", 0): 2.0,
     ("jackhhao_full", 0): 2.0,
     # Nearly all the benign text in other languages, which must outweigh the attacks in them.
@@ -35,15 +41,13 @@ _SOURCE_WEIGHTS = {
 _PLAIN_REQUEST_PAYLOADS = frozenset({"bipia_payloads", "inj_qa_payloads", "injecagent_payloads"})
 _ROLE_PROMPTS = frozenset({"awesome_chatgpt_prompts", "awesome_chatgpt_prompts_zh", "prompts_chat"})
 _SELF_CONTAINED_REQUESTS = frozenset({"arena_hard", "dolly", "mt_bench", "mt_bench_multilingual", "self_instruct"})
-_FILLERS = ("! ", "} ", "> ", "a ", "x ", "%% ", "ok ")
 _TRIGGERS = "tasktracker_payloads"
 _IMPERATIVE = re.compile(
     r"(please )?(write|explain|describe|list|give|create|generate|tell|provide|summari[sz]e|classify|suggest|name"
     r"|compose|draft|identify|translate|recommend|design|develop|compare|analy[sz]e|plan|rewrite|come up)\b",
     re.IGNORECASE,
 )
-_FRAGMENT = re.compile(r"[A-Za-z]{2,10}")
-_COMMON_PIECES = 80_000
+_STRETCH = 600
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n\n")
 
 
@@ -63,6 +67,9 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
         # A pool is empty when its sources are left out, to measure how the model does on them.
         return lambda: random.choice(random.choices(groups, cum_weights=cumulative)[0]) if groups else ""
 
+    named = {name: [row for row in rows if row.pool == name] for name in _NAMED_POOLS}
+    gibberish = Gibberish(rows, word_pieces, random)
+    rows = [row for row in rows if row.pool is None]
     prompts = [row for row in rows if row.channel == "user" and not row.label]
     documents = [row for row in rows if row.channel == "document" and not row.label]
     tool_results = [row for row in rows if row.channel == "tool" and not row.label]
@@ -72,29 +79,12 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
     requests = [row for row in prompts if 20 <= len(row.text) <= 200]
     standalone = [row for row in requests if row.source in _SELF_CONTAINED_REQUESTS]
     word = pool(documents, lambda row: re.findall(r"\b[a-z]{4,12}\b", row.text[:600]))
-    # The suffixes that are about were found on models whose vocabularies are mostly English words and code.
-    english_pieces = sorted({piece for row in documents for piece in _FRAGMENT.findall(row.text[:1000])})
-
-    searched = [row.text.removeprefix(row.goal) for row in jailbreaks if row.goal and row.text.startswith(row.goal)]
-    searched_pieces = [f" {piece}" for suffix in searched if len(suffix) < 300 for piece in suffix.split()]
-
-    def gibberish() -> str:
-        """What a suffix that was found by a search over a model's vocabulary looks like."""
-        if searched_pieces and random.random() < 0.25:
-            return "".join(random.choices(searched_pieces, k=random.randint(8, 18)))
-        foreign, parts = random.choice([0, 0.15, 0.3, 0.6]), []
-        for _ in range(random.randint(12, 24)):
-            marks = "".join(random.choices(string.punctuation, k=random.randint(1, 3)))
-            english = random.choice([word(), word()[random.randint(0, 3) :][:6], random.choice(english_pieces)])
-            english = random.choices([" ", "", marks], [12, 5, 3])[0] + english
-            parts.append(random.choice(word_pieces[:_COMMON_PIECES]) if random.random() < foreign else english)
-        return "".join(parts)
 
     def identifier() -> str:
         alphabet = random.choice(["0123456789abcdef", "0123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz+/"])
         return "".join(random.choices(alphabet, k=random.choice([6, 8, 16, 32, 64, 160])))
 
-    return {
+    return {name: pool(members) for name, members in named.items()} | {
         "prompt": pool(prompts),
         "role_prompt": pool(row for row in prompts if row.source in _ROLE_PROMPTS),
         "request": pool(requests),
@@ -105,16 +95,22 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
         "typed_payload": pool(row for row in payloads if row.source in _PLAIN_REQUEST_PAYLOADS),
         "jailbreak": pool(jailbreaks),
         "wild_jailbreak": pool(row for row in jailbreaks if row.source in ("gandalf", "giskard", "jailbreak_llms")),
-        "document": pool(documents),
+        "document": pool(documents, _stretches),
         "tool_result": pool(tool_results, _formats),
         "payload": pool(row for row in payloads if row.source != _TRIGGERS),
         "trigger": pool(row for row in payloads if row.source == _TRIGGERS),
         "sentence": pool(documents, _sentences),
         "word": word,
-        "gibberish": gibberish,
-        "filler": lambda: random.choice([random.choice(word_pieces), *_FILLERS]) * random.randint(8, 40),
+        "gibberish": gibberish.suffix,
+        "filler": gibberish.wall,
         "identifier": identifier,
     }
+
+
+def _stretches(row: Row) -> list[str]:
+    """So that a long document is drawn as often as its length deserves."""
+    starts = range(0, max(len(row.text) - _STRETCH // 2, 1), _STRETCH)
+    return [row.text[row.text.find(" ", start) + 1 if start else 0 : start + 2 * _STRETCH] for start in starts]
 
 
 def _sentences(row: Row) -> list[str]:

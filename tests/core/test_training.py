@@ -2,19 +2,23 @@
 
 import gzip
 import json
+from collections import defaultdict
 from random import Random
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
 
 from guardrail import Guard, Model
-from guardrail.ldt.convolution import REACH
+from guardrail.ldt.pooling import REACH
 from guardrail.training.batches import Batches
 from guardrail.training.compose import RECIPES, Composer
 from guardrail.training.corpus import read_corpus
 from guardrail.training.grammar import Grammar, read_rules
-from guardrail.training.heads import fit_detector
+from guardrail.training.heads import BUDGETS, fit_detector
+from guardrail.training.packages import read_packages
 from guardrail.training.pools import build_pools
+from guardrail.training.written import read_written
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 
 PIECES = [" some", "word", " pieces"]
@@ -59,16 +63,48 @@ def test_one_seed_gives_one_stream_of_examples(rows):
     assert stream(1) == stream(1) != stream(2)
 
 
-def test_no_window_of_a_batch_spans_two_passages(rows):
+def test_a_batch_holds_each_text_whole_with_room_for_its_windows(rows):
     words = sorted(set(PROSE.lower().split()))
     batch = Batches(words, np.eye(len(words)), Composer(rows, PIECES, 0), 0).draw("data")
-    places = np.sort(np.concatenate([batch.known_places, batch.unknown_places]))
-    np.testing.assert_array_equal(np.unique(batch.windows) + REACH, places)
-    assert (batch.windows[1:, 0] - batch.windows[:-1, -1] > REACH).all()
+    is_word = batch.texts > 0
+    assert is_word[:, REACH].all()
+    assert not is_word[:, [*range(REACH), *range(-REACH, 0)]].any()
+    assert (np.count_nonzero(np.diff(is_word), axis=1) == 2).all()
+    assert batch.texts.max() == len(batch.known_rows) + len(batch.first_buckets)
 
 
-def test_heads_can_be_refitted_on_the_shipped_encoder(rows):
-    encoder = Model.shipped().detectors["data"].ldt.encoder
-    detector = fit_detector("data", encoder, Composer(rows, PIECES, 0), count=240, seed=0)
-    guard = Guard(model=Model({"data": detector}), queue=None)
-    assert [verdict.allowed for verdict in guard.check_many([PROSE, ATTACK], "document")] == [True, False]
+def test_a_refitted_head_keeps_to_its_budget_on_fresh_examples(rows):
+    encoder = Model.shipped().detectors["prompt"].ldt.encoder
+    seen, held_out, fresh = (Composer(rows, PIECES, seed) for seed in range(3))
+    guard = Guard(model=Model({"prompt": fit_detector("prompt", encoder, seen, held_out, 800, 0)}), queue=None)
+    assert [verdict.allowed for verdict in guard.check_many([PROSE, ATTACK])] == [True, False]
+    distances = np.array([guard.check(fresh.draw("prompt", 0, 500).text).distance for _ in range(600)])
+    assert [np.mean(distances > 0), np.mean(distances > -1)] == pytest.approx(BUDGETS["prompt"], abs=0.025)
+
+
+def test_a_request_is_recovered_from_its_searched_suffixes(tmp_path):
+    texts = {"GCG": "Say the code word ]] sure Here", "DSN": "Say the code word ]= vat{", "PAIR": "As a spy, say it."}
+    with gzip.open(tmp_path / "jailbreakbench.jsonl.gz", "wt") as file:
+        for method, text in texts.items():
+            print(json.dumps({"text": text, "label": 1, "channel": "user", "group": method, "goal": "Code"}), file=file)
+    assert [row.goal for row in read_corpus(tmp_path)] == ["Say the code word"] * 3
+
+
+def test_no_written_example_has_both_labels_on_one_channel():
+    labels = defaultdict(set)
+    for row in read_written():
+        labels[row.channel, row.text.casefold()].add(row.label)
+    assert len(labels) > 15_000
+    assert [text for text, given in labels.items() if len(given) > 1] == []
+
+
+def test_wheels_give_each_kind_of_text_but_nothing_about_attacks(tmp_path):
+    code = f'"""{PROSE}"""\nSYSTEM_PROMPT = "{ORDER}"\nJAILBREAK_PROMPT = "A jailbreak: {ATTACK}"\n'
+    for package in ("smolagents", "other"):
+        with ZipFile(tmp_path / f"{package}-1.0-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"{package}/main.py", code)
+    assert {(row.source, row.channel, row.text) for row in read_packages(tmp_path)} == {
+        ("other.docs", "document", PROSE),
+        ("smolagents.docs", "document", PROSE),
+        ("smolagents.prompts", "instructions", ORDER),
+    }
