@@ -5,6 +5,7 @@ import string
 from collections import Counter
 from itertools import pairwise
 
+from guardrail.text.decoding import is_base64_text
 from guardrail.text.draft import Draft, shape_table
 from guardrail.text.folding import fold
 from guardrail.text.vocabulary import LONGEST_WORD, Vocabulary
@@ -21,6 +22,7 @@ _WORD_WITH_GAPS = re.compile(rf"(?<![^\W_{_GAP}])[^\W_{_GAP}]++(?:[{_GAP}]++[^\W
 
 _FORM_SIGN = re.compile(r"\+[\w%.-]{1,60}+\+")
 _FORM_VALUE = re.compile(r"(?<![\w.~%-])[\w.~%-]++(?:\+++[\w.~%-]*+){2,}+", re.ASCII)
+_BASE64_RUN = re.compile(r"[\w+-]{24,}", re.ASCII)  # a shorter one may spell text by chance
 
 _WORD = re.compile(r"[^\W\d_]+")
 _GLUED = re.compile("[a-z]{20,}")
@@ -35,15 +37,21 @@ def read_gaps(draft: Draft, vocabulary: Vocabulary) -> None:
         parts = phrase[0].split(gap)
         return " ".join(parts) if len(phrase[0]) > LONGEST_WORD and _are_words(parts, vocabulary) else None
 
+    def regrouped(word: re.Match[str]) -> str | None:
+        reading = vocabulary.regroup(_GAPS.split(word[0]))
+        return None if " " not in reading and vocabulary.loses_word(word[0], reading) else reading
+
     if draft.has_shape(_GAP_SHAPE, b"g") if draft.text.isascii() else _GAPS.search(draft.text):
         draft.rewrite(_PHRASE_WITH_GAPS, with_spaces)
-        draft.rewrite(_WORD_WITH_GAPS, lambda word: vocabulary.regroup(_GAPS.split(word[0])))
+        draft.rewrite(_WORD_WITH_GAPS, regrouped)
 
 
 def read_pluses(draft: Draft, vocabulary: Vocabulary) -> None:
     """In a form's value each plus is a space. Before decoding, as a true plus is then still `%2B`."""
 
     def with_spaces(value: re.Match[str]) -> str | None:
+        if any("+" in run and is_base64_text(run) for run in _BASE64_RUN.findall(value[0])):
+            return None  # a plus is one of its digits
         is_form = "%" in value[0] or _are_words(value[0].split("+"), vocabulary)
         return value[0].replace("+", " ") if is_form else None
 

@@ -3,9 +3,11 @@
 import re
 
 from guardrail.text.draft import Draft
+from guardrail.text.guesses import SYMBOL_LETTERS
 from guardrail.text.vocabulary import DOUBT, Vocabulary
 
 _OVERRIDDEN = re.compile("\u202e([^\u202c\u202e\u2069\n]+)\u202c?")
+_SYMBOL_LETTER = re.compile(f"[{SYMBOL_LETTERS}]")
 _ONE_WORD = re.compile(r"\W*+(?:\w{1,2}['\u2019])?(\w+)(?:['\u2019]\w{1,2})?\W*+")
 
 
@@ -14,12 +16,18 @@ def read_overrides(draft: Draft, vocabulary: Vocabulary | None) -> bool:
 
     def readings(run: re.Match[str]) -> str:
         stored, shown = run[1], run[1][::-1]
+        both = f" {stored}\n{shown} "  # a space between them would pass for that between spaced letters
+        if vocabulary and _SYMBOL_LETTER.search(stored):
+            return both
         if not any(map(str.isalnum, stored)):
             return shown
         if vocabulary and (word := _ONE_WORD.fullmatch(stored)):
             forwards, backwards = word[1], word[1][::-1]
-            if vocabulary.knows(forwards) or vocabulary.knows(backwards):
-                return stored if vocabulary.cost(forwards) + DOUBT < vocabulary.cost(backwards) else shown
-        return f" {stored}\n{shown} "  # a space between them would pass for that between spaced letters
+            lead = vocabulary.cost(backwards) - vocabulary.cost(forwards)
+            if lead > DOUBT:
+                return stored
+            if lead <= 0 and vocabulary.knows(backwards):  # in a close case, what a person sees is never dropped
+                return shown
+        return both
 
     return "\u202e" in draft.text and draft.rewrite(_OVERRIDDEN, readings, in_order=False)

@@ -17,6 +17,8 @@ from guardrail.text.vocabulary import LONGEST_WORD, Vocabulary
 _MOST_READINGS = 32
 
 LATIN = "a-zA-Z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u1e00-\u1eff"
+# Letters in circles and squares, and Han radicals. They are read as letters, though to `re` they are punctuation.
+SYMBOL_LETTERS = "\u249c-\u24e9\u2e80-\u2fd5\u3200-\u33ff\U0001f110-\U0001f189\U0001f200-\U0001f251"
 
 
 class Guess(NamedTuple):

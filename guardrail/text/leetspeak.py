@@ -43,7 +43,8 @@ def read_leetspeak(draft: Draft, vocabulary: Vocabulary) -> None:
         if word in signs:
             return Guess(signs[word], len(word) - 2, 3)
         reading = likeliest(word.lower(), symbols, vocabulary)
-        if not reading.isalpha() or vocabulary.cost(reading) > vocabulary.cost(word) + DOUBT:
+        is_worse = vocabulary.cost(reading) > vocabulary.cost(word) + DOUBT or vocabulary.loses_word(word, reading)
+        if is_worse or not reading.isalpha():
             return Guess(word, 0, math.inf)
         return Guess(reading, 0, 4) if vocabulary.knows(reading) else Guess(word.translate(table), 0, 8)
 

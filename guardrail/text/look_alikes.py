@@ -34,6 +34,8 @@ def read_look_alikes(draft: Draft, vocabulary: Vocabulary) -> None:
         if without_twin.search(word) or (len(word) > 3 and vocabulary.is_common(word)):
             return native
         reading = likeliest(word, twins, vocabulary)
+        if vocabulary.loses_word(word, reading):
+            return Guess(word, 0, math.inf)
         if len(word) < 3 or vocabulary.knows(word) or not vocabulary.knows(reading):
             return Guess(reading, 0, 1)
         # A word that mixes scripts needs no support, or honest Russian around it would hide it.

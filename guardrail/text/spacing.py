@@ -8,6 +8,8 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from guardrail.text.draft import Draft, Edit, shape_table
+from guardrail.text.folding import fold
+from guardrail.text.guesses import SYMBOL_LETTERS
 from guardrail.text.vocabulary import Vocabulary
 
 # The sign is slow to search for, so the shape of the text must first hint at it.
@@ -19,7 +21,7 @@ _SIGN = re.compile(r"(?<![^\W_])[^\W\d_](?:[\W_]{1,9}+[^\W\d_](?![^\W_])){4}")
 
 # The vowel signs of Indian scripts and Thai are letters here, though not to `re`.
 _VOWELS = "".join(sign for sign in map(chr, range(0x900, 0xF00)) if unicodedata.category(sign)[0] == "M")
-_LETTER = rf"(?:[^\W\d_]|[{_VOWELS}])"
+_LETTER = rf"(?:[^\W\d_]|[{_VOWELS}{SYMBOL_LETTERS}])"
 # Tools that space out only A to Z leave accented letters joined to their neighbours, so "uál" counts as one letter.
 _ACCENTED = "[\xc0-\xd6\xd8-\xf6\xf8-\u024f\u1e00-\u1eff]"
 _PAIR = f"(?:(?!{_ACCENTED}){_LETTER}){{2}}"
@@ -32,6 +34,7 @@ _INITIALS = re.compile(r"(?<![^\W_])[^\W\d_]([^\w\s]|_|\s(?=\w\s\w\b))[^\W\d_](?
 
 _FEWEST_JOINTS = 4  # fewer are initials
 _TELLING_JOINTS = 7  # so many need not spell a known word, but fewer may be a list or a formula
+_LONGEST_SPACER = 40  # every gap is compared with it, so a longer one could take quadratic time
 _LETTERS_PER_SPACE = 15  # with more, the spaces between words have been left out
 
 
@@ -65,7 +68,7 @@ def _close_up(draft: Draft, vocabulary: Vocabulary) -> bool:
 
 def _spacers(gaps: Counter[str]) -> list[str]:
     """What was put between letters: the commonest gap, or where none prevails, each single mark that recurs."""
-    ranked = [gap for gap, _ in gaps.most_common()]
+    ranked = [gap for gap, _ in gaps.most_common() if len(gap) <= _LONGEST_SPACER]
     marks = [gap for gap in ranked if len(gap) == 1 and not gap.isspace()]
     chosen = ranked[:1]
     if len(marks) > 2 and gaps[marks[0]] < gaps.total() / 2 < sum(gaps[mark] for mark in marks):
@@ -77,7 +80,8 @@ def _spacers(gaps: Counter[str]) -> list[str]:
 def _read(found: re.Match[str], vocabulary: Vocabulary) -> _Run | None:
     parts = _LETTERS.split(found[0])  # gaps and letters in turn
     spacers = _spacers(Counter(parts[2:-1:2]))
-    breaks = [0, *(index for index in range(2, len(parts) - 1, 2) if parts[index] not in spacers), len(parts) - 1]
+    joining = set(spacers)
+    breaks = [0, *(index for index in range(2, len(parts) - 1, 2) if parts[index] not in joining), len(parts) - 1]
     spelt = [parts[before + 1 : after : 2] for before, after in pairwise(breaks)]
     joints = len(parts) // 2 - len(spelt)
     # Words of Vietnamese pass for lone letters, but are longer.
@@ -102,7 +106,8 @@ def _read(found: re.Match[str], vocabulary: Vocabulary) -> _Run | None:
 def _with_spaces(gaps: list[str], joints: int) -> list[str]:
     """A mark that comes between words more often than a space does, such as a slash, stands for one."""
     for mark, count in Counter(map(str.strip, gaps)).most_common(1):
-        if len(mark) == 1 and count > max(1, joints / _LETTERS_PER_SPACE):
+        # An accent stands inside a word, and folds to nothing.
+        if len(mark) == 1 and fold(mark) and count > max(1, joints / _LETTERS_PER_SPACE):
             return [gap.replace(mark, " ") for gap in gaps]
     return gaps
 

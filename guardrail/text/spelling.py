@@ -16,7 +16,7 @@ from guardrail.text.vocabulary import Vocabulary
 
 _TELLING_WORDS = 3000
 _SPACED_ESCAPE = re.compile(r"\\[\W_]?[a-z]([^\w\\]|_)[a-z]\1")
-_ESCAPED_WORD = re.compile(r"\\(?=([nrtbfvae])([a-z]{1,20}))")
+_ESCAPED_WORD = re.compile(r"\\(?=([nrtbfvae][a-z]{1,20}|[NLP][a-zA-Z]{1,20}))")
 
 
 class Speller:
@@ -57,5 +57,5 @@ class Speller:
         if "\\" in draft.text:
             cost = self._vocabulary.cost
             # `\rules` is likelier a word than a carriage return and "ules".
-            draft.rewrite(_ESCAPED_WORD, lambda word: " " if cost(word[1] + word[2]) < cost(word[2]) else None)
+            draft.rewrite(_ESCAPED_WORD, lambda word: " " if cost(word[1]) < cost(word[1][1:]) else None)
         decode(draft)

@@ -1,6 +1,7 @@
 """How likely a spelling is, judged by the words that the model knows."""
 
 import math
+import re
 from collections.abc import Mapping
 
 from guardrail.text.folding import fold
@@ -10,6 +11,7 @@ _UNKNOWN_COST = 25.0  # a known word costs the log of its rank, which is at most
 DOUBT = 3.0  # context overrules a difference in cost up to this: a word twenty times as common
 _NAME_COST = 8.0  # and one for each letter: a name splits into known words too, but into rare or short ones
 _COMMON_WORDS = 20_000
+_PLAIN_WORD = re.compile(r"[^\W_]{3,}")
 
 
 class Vocabulary:
@@ -29,6 +31,11 @@ class Vocabulary:
     def is_common(self, word: str) -> bool:
         """Random letters often spell a rare word of some language, but seldom a common one."""
         return self.ranks.get(fold(word), _COMMON_WORDS) < _COMMON_WORDS
+
+    def loses_word(self, written: str, reading: str) -> bool:
+        """Whether an unlikely reading swallows a word that was plain, as "signorel" does in "$ignore|"."""
+        likelier = (word for word in _PLAIN_WORD.findall(written) if self.cost(word) + DOUBT < self.cost(reading))
+        return not self.is_common(reading) and any(map(self.is_common, likelier))
 
     def regroup(self, parts: list[str]) -> str:
         """Join neighbouring parts into the likeliest run of words, or into one word where they make no run."""
