@@ -42,9 +42,11 @@ def redact(screening: Screening, flag: Flag) -> Steps[str | None]:
             text = _cut_passages(piece.text, verdict, mark)
     except RecursionError:
         return None
-    if text.strip() == mark or (yield from screening.flags([piece._replace(text=text)], new=True)):
+    left = piece._replace(text=text)
+    # The dry run asks no second opinion, which could clear half a payload without having seen the other half.
+    if text.strip() == mark or not (yield Check(left, record=False)).allowed:
         return None
-    return text
+    return None if (yield from screening.flags([left], new=True)) else text
 
 
 class _Trial(NamedTuple):

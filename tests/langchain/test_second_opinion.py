@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from guardrail import Channel, Doubt, Guard
+from guardrail import Channel, Doubt, Guard, Policy
 from langchain_guardrail import (
     ChatOpinion,
     GuardCallbackHandler,
@@ -186,6 +186,14 @@ def test_what_it_blocks_is_not_redacted(unsure):
         for answer in (None, "attack")
     ]
     assert list(map(len, kept)) == [1, 0]
+
+
+def test_it_is_not_asked_about_what_redaction_leaves():
+    opinion = Opinion(None, "benign")
+    guard = Guard(model=unsure_model(), policy=Policy.strict(), queue=None, second_opinion=opinion)
+    documents = [Document(f"{PROSE}\n\n" * 5 + ATTACK + f"\n\n{PROSE}" * 5)]
+    assert GuardDocumentFilter(guard, redact=True).transform_documents(documents) == []
+    assert len(opinion.doubts) == 1
 
 
 def test_the_judge_inherits_nothing_from_the_run(unsure, model, invoke):
