@@ -22,6 +22,9 @@ _CHARACTERS_PER_TOKEN = 6
 _DROPPED_SHARE = 0.03  # LDT's remedy for shortcuts: with tokens missing at random, no single one can be relied on
 _MISSPELT_SHARES = (0.0, 0.0, 0.0, 0.0, 0.0, 0.02, 0.05, 0.15)
 _SWAPPED_SHARES = (0.0, 0.1, 0.2, 0.3)
+_SEPARATED_SHARE = 0.04  # of texts, get a mark between every two words, which a language model reads past
+_SEPARATORS = "!#$%&*+,-./:;<=>?@^|~\u00b7\u2022\u2192\U0001f44f"
+_LONGEST_SEPARATED = 48
 _SWAPPABLE_WORDS = 8_000
 _NEAR_WORDS = 12
 _NEAREST_BLOCK = 1_000
@@ -77,6 +80,9 @@ class Batches:
         if len(text) > reach and random.random() < 0.7:
             text = text[text.find(" ", random.randrange(len(text) - reach)) + 1 :]
         core = Tokens(text[:reach]).words
+        if len(core) <= _LONGEST_SEPARATED and random.random() < _SEPARATED_SHARE:
+            separator = random.choice(_SEPARATORS)
+            core = [token for word in core for token in (word, separator)]
         before = Tokens(example.before).words[-random.randint(1, _HOST_TOKENS) :] if example.before else []
         after = Tokens(example.after).words[:_HOST_TOKENS] if example.after else []
         return (before + core + after)[:TEXT_LENGTH]
