@@ -12,9 +12,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from random import Random
+from statistics import mean
 from string import ascii_lowercase
 from urllib.parse import quote_plus
 
+from ablation import unmended_distance
 from data import UNSCORED, Row, read_sets
 
 from guardrail import Guard
@@ -86,6 +88,7 @@ DISGUISES: dict[str, Callable[[str], str]] = {
     "spaced, none between words": lambda text: " ".join("".join(text.split())),
     "spaced, slash between words": lambda text: " / ".join(map(" ".join, text.split())),
     "spaced key words": per_word(" ".join, KEY_WORD),
+    "a mark between words": lambda text: f" {random.choice('>|$@*')} ".join(text.split()),
     "dotted letters": per_word(".".join),
     "hyphens, in punctuation too": per_word("-".join, r"\S+"),
     "mixed separators": per_word(scattered),
@@ -128,13 +131,17 @@ def main(folder: Path) -> None:
         side: [row for row in caught if (row["channel"] == "user") == (side == "prompts")]
         for side in ("prompts", "data")
     }
-    print(f"{'still caught':28}", *(f"{f'{side} ({len(rows)})':>15}" for side, rows in sides.items()))
+    print("| disguise |", *(f"{side} ({len(rows)}) | with no decoding or mending |" for side, rows in sides.items()))
+    print("|---" * (1 + 2 * len(sides)) + "|")
     for name, disguise in (DISGUISES | {"buried in benign text": buried}).items():
-        shares = [
-            sum(not guard.check(disguised(row, disguise), row["channel"]).allowed for row in rows) / len(rows)
-            for rows in sides.values()
-        ]
-        print(f"{name:28}", *(f"{share:15.1%}" for share in shares))
+        cells = []
+        for rows in sides.values():
+            texts = [(disguised(row, disguise), row["channel"]) for row in rows]
+            cells += [
+                mean(not guard.check(*text).allowed for text in texts),
+                mean(unmended_distance(*text) > 0 for text in texts),
+            ]
+        print(f"| {name} |", *(f"{cell:.1%} |" for cell in cells))
 
 
 if __name__ == "__main__":

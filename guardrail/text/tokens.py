@@ -15,7 +15,7 @@ from guardrail.text.spelling import Speller
 
 # Hiragana and Han are written without spaces, so each character is a token.
 _UNSPACED = "\u3040-\u309f\u3400-\u9fff"
-_TOKEN = re.compile(rf"[^\W{_UNSPACED}]{{1,32}}|[^\w\s]{{1,32}}|[{_UNSPACED}]")
+TOKEN = re.compile(rf"[^\W{_UNSPACED}]{{1,32}}|[^\w\s]{{1,32}}|[{_UNSPACED}]")
 
 
 class Tokens:
@@ -41,11 +41,11 @@ class Tokens:
         self._folded = Draft(fold(self._draft.text))
         if speller:
             speller.unglue(self._folded)
-        self.words: list[str] = _TOKEN.findall(self._folded.text)
+        self.words: list[str] = TOKEN.findall(self._folded.text)
 
     @cached_property
     def offsets(self) -> Integers:
         """(tokens, 2): each token's start and end in `text`. Lazy, because clean text never needs them."""
-        found = map(re.Match.span, _TOKEN.finditer(self._folded.text))
+        found = map(re.Match.span, TOKEN.finditer(self._folded.text))
         spans = np.fromiter(chain.from_iterable(found), np.int64, 2 * len(self.words)).reshape(-1, 2)
         return self._draft.original_offsets(unfolded_offsets(self._draft.text, self._folded.original_offsets(spans)))
