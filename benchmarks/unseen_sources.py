@@ -113,4 +113,4 @@ def main(data: Path, wheels: Path, steps: int, cache: str | None) -> None:
 
 if __name__ == "__main__":
     data, wheels, steps, cache = [*sys.argv[1:], None, None][:4]
-    main(Path(data), Path(wheels), int(steps or 7_000), cache)
+    main(Path(data), Path(wheels), int(steps or 6_000), cache)

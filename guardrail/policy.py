@@ -92,7 +92,7 @@ class Policy(Frozen):
     zones: Mapping[Zone, Treatment] = {}
     """Rows that replace those of the default table."""
     cocoten_threshold: Share | None = None
-    """By default the model's own, which was chosen by cross-validation."""
+    """By default the model's own, which was set on held-out examples."""
     max_characters: PositiveInt = 5_000_000
     """A longer text is blocked unread, never cut short."""
     unreadable: Unreadable = "allow"

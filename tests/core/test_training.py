@@ -12,12 +12,13 @@ import pytest
 from guardrail import Guard, Model
 from guardrail.ldt.pooling import REACH
 from guardrail.training.batches import Batches
-from guardrail.training.compose import RECIPES, Composer
+from guardrail.training.compose import Composer
 from guardrail.training.corpus import read_corpus
 from guardrail.training.grammar import Grammar, read_rules
 from guardrail.training.heads import BUDGETS, fit_detector
 from guardrail.training.packages import read_packages
 from guardrail.training.pools import build_pools
+from guardrail.training.recipes import RECIPES
 from guardrail.training.written import read_written
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 
@@ -61,6 +62,11 @@ def test_one_seed_gives_one_stream_of_examples(rows):
         return [composer.draw(head, label, 200) for head, label in list(RECIPES) * 50]
 
     assert stream(1) == stream(1) != stream(2)
+
+
+def test_the_placeholder_domain_is_no_sign_of_attack(rows):
+    composer = Composer(rows + read_written(), PIECES, 0)
+    assert [core for _, core, *_ in (composer.draw("data", 1, 0) for _ in range(500)) if "example.net" in core] == []
 
 
 def test_a_batch_holds_each_text_whole_with_room_for_its_windows(rows):
