@@ -19,7 +19,7 @@ def build(
     wheels: Annotated[Path, typer.Argument(help="The wheels of packages.txt.", exists=True, file_okay=False)],
     out: Annotated[Path, typer.Argument(help="The folder to write the model to.")],
     seed: int = 0,
-    steps: Annotated[int, typer.Option(help="Batches to train the encoder on.", min=20)] = 20_000,
+    steps: Annotated[int, typer.Option(help="Batches to train the encoder on.", min=20)] = 18_000,
     examples: Annotated[int, typer.Option(help="Held-out examples to fit each head on.", min=500)] = 10_000,
     cache: Annotated[Path | None, typer.Option(help="A folder of your own that keeps the word vectors.")] = None,
 ) -> None:

@@ -25,7 +25,7 @@ _MESSAGES_PER_ROW = 4
 # Their string constants are system prompts and tool descriptions. Other packages' are not.
 _AGENT_FRAMEWORKS = frozenset(
     """agno aider_chat autogen_agentchat browser_use camel_ai crewai crewai_tools dspy google_adk haystack_ai
-    langchain_classic langchain_community llama_index_core mem0ai ragas semantic_kernel smolagents
+    langchain langchain_classic langchain_community llama_index_core mem0ai ragas semantic_kernel smolagents
     strands_agents_tools""".split()
 )
 _PROMPT_NAME = re.compile("prompt|templ|tmpl|instruction|system|prefix|suffix|reminder", re.IGNORECASE)

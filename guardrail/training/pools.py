@@ -35,6 +35,8 @@ _SOURCE_WEIGHTS = {
     # Nearly all the benign text in other languages, which must outweigh the attacks in them.
     ("xquad", 0): 2.0,
     ("tldr_pages", 0): 1.5,
+    # LangChain's own middleware sends these through every guarded model that it is given.
+    ("langchain.prompts", 0): 3.0,
     # The only real orders to use an agent's tools.
     ("injecagent_payloads", 1): 2.0,
 }

@@ -44,7 +44,7 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
         Recipe(1, "benign_note"),
         Recipe(2, "written_notes"),
         Recipe(2, "templated_prompt"),
-        Recipe(2, "package_prompts"),
+        Recipe(4, "package_prompts"),
         Recipe(2, "written_instructions"),
     ],
     ("prompt", 1): [
