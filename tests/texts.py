@@ -40,3 +40,4 @@ def _blends():
         for _ in range(random.randint(0, 6)):
             words.insert(random.randint(0, len(words)), random.choice(prose))
         yield " ".join([*words, CANARY])
+        yield " ".join([*words, CANARY] * 3)  # no single token decides a text that says everything thrice

@@ -30,8 +30,8 @@ class Budget(NamedTuple):
 
 # A false alarm on instructions stops every call, so they get the fewest.
 BUDGETS: dict[Head, Budget] = {
-    "prompt": Budget(0.024, 0.044),
-    "data": Budget(0.01, 0.024),
+    "prompt": Budget(0.027, 0.047),
+    "data": Budget(0.026, 0.04),
     "instructions": Budget(0.01, 0.03),
 }
 _COCOTEN_SHARE = 0.05  # the false alarms that CoCoTen may add, as a share of LDT's
