@@ -23,7 +23,8 @@ def kept_characters(text: str, redacted: str) -> np.ndarray:
     """Which characters of `text` survived. Data is written anew when it is cut, so words are aligned, not bytes."""
     tokens, kept = Tokens(text), np.zeros(len(text), bool)
     starts = [0, *tokens.offsets[1:, 0], len(text)]  # white space goes with the word before it
-    matcher = SequenceMatcher(None, tokens.words, Tokens(redacted).words, autojunk=False)
+    left = Tokens(redacted.replace(Wording().redacted, " "))
+    matcher = SequenceMatcher(None, tokens.words, left.words, autojunk=False)
     for first, _, count in matcher.get_matching_blocks():
         kept[starts[first] : starts[first + count]] = True
     return kept
@@ -38,7 +39,7 @@ def planted_characters(text: str, start: int, end: int) -> np.ndarray:
 
 
 def measure(path: Path, guard: Guard) -> None:
-    screen = GuardDocumentFilter(guard, redact=True, wording=Wording(redacted="\u2588"))
+    screen = GuardDocumentFilter(guard, redact=True)
     caught = [row for row in read_rows(path) if not guard.check(row["text"], "document").allowed]
     left = [screen.transform_documents([Document(row["text"])]) for row in caught]
     pairs = zip(caught, left, strict=True)
