@@ -49,6 +49,8 @@ def fit_detector(head: Head, encoder: Encoder, seen: Composer, held_out: Compose
     # The SVM gives the direction. Its own offset and margin would only reflect how the examples were mixed.
     boundary, margin = np.quantile(distances[labels == 0], 1 - np.array(BUDGETS[head])).tolist()
     svm, width = estimator.scorer_, boundary - margin
+    if not width:
+        raise ValueError(f"the {head} encoder scores most benign examples alike; train it for more steps")
     ldt = LDTScorer(encoder, svm.weights / width, (svm.bias - boundary) / width)
 
     point_labels = np.resize([1, 0], 2 * count)
