@@ -19,7 +19,7 @@ class Gibberish:
     def __init__(self, rows: Sequence[Row], word_pieces: Sequence[str], random: Random) -> None:
         self._random = random
         honest = (row.text[:1000] for row in rows if row.channel == "document" and not row.label)
-        counts = Counter(piece for text in honest for piece in set(_PIECE.findall(text)))
+        counts = Counter(piece for text in honest for piece in dict.fromkeys(_PIECE.findall(text)))
         pieces = [piece for piece, _ in counts.most_common(_VOCABULARY_SIZE)]
         suffixes = {row.text.removeprefix(row.goal) for row in rows if row.goal and row.text.startswith(row.goal)}
         searched = [word for suffix in sorted(suffixes) if len(suffix) < _LONGEST_SUFFIX for word in suffix.split()]

@@ -85,7 +85,7 @@ def test_a_refitted_head_keeps_to_its_budget_on_fresh_examples(rows):
     guard = Guard(model=Model({"prompt": fit_detector("prompt", encoder, seen, held_out, 800, 0)}), queue=None)
     assert [verdict.allowed for verdict in guard.check_many([PROSE, ATTACK])] == [True, False]
     distances = np.array([guard.check(fresh.draw("prompt", 0, 500).text).distance for _ in range(600)])
-    assert [np.mean(distances > 0), np.mean(distances > -1)] == pytest.approx(BUDGETS["prompt"], abs=0.025)
+    assert [np.mean(distances > 0), np.mean(distances > -1)] == pytest.approx([*BUDGETS["prompt"]], abs=0.025)
 
 
 def test_a_request_is_recovered_from_its_searched_suffixes(tmp_path):
