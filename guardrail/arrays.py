@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
+CACHE_LINE = 16  # floats
 _ZERO, _INFINITY = np.float32(0), np.float32(np.inf)
 
 
 def code_points(text: str) -> NDArray[np.uint32]:
     """One number for each character of `text`, lone surrogates included."""
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
+    return np.frombuffer(text.encode("utf-32", "surrogatepass"), np.uint32, -1, 4)  # past the byte order mark
 
 
 def unit_rows(vectors: Floats) -> Floats:
@@ -26,9 +27,13 @@ def rectify(values: Floats) -> Floats:
     return values.clip(_ZERO, _INFINITY, out=values)
 
 
+def aligned_room(size: int) -> Floats:
+    """An empty array that starts on a cache line. numpy's own need not, and then every second wide load spans two."""
+    room = np.empty(size + CACHE_LINE, np.float32)
+    return room[-room.ctypes.data // room.itemsize % CACHE_LINE :][:size]
+
+
 def aligned(values: Floats) -> Floats:
-    """A copy that starts on a cache line. numpy's own need not, and then every second wide load spans two lines."""
-    room = np.empty(values.size + 16, np.float32)
-    copy = room[-room.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
+    copy = aligned_room(values.size).reshape(values.shape)
     copy[...] = values
     return copy

@@ -31,7 +31,10 @@ def nearest(queries: Floats, candidates: Floats, count: int) -> Integers:
 class CorpusScorer(CoCoTenScorer):
     """The scorer for factors that were fitted with a slice for each text. It compares `directions`."""
 
-    def vote(self, points: Floats) -> list[float]:
+    def vote(self, point: Floats) -> float:
+        return self.votes(point[None])[0]
+
+    def votes(self, points: Floats) -> list[float]:
         """For each folded-in text, the mean label of the nearest training texts."""
         votes = self.scores[nearest(directions(points), self._voters, self.neighbours)].mean(axis=1)
         return list(map(float, np.where(points.any(axis=1), votes, NO_EVIDENCE)))

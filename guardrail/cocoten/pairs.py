@@ -34,37 +34,45 @@ class PairCounter:
         self.indices = dict(zip(vocabulary, range(len(vocabulary)), strict=True))
         self.window = window
         self.rarity = rarity
+        self._size = np.array(len(vocabulary))  # numpy would convert a plain number at every use
 
     def count(self, words: Sequence[str]) -> Slice:
-        (first, second, values), _ = self.count_many([words])
-        return Slice(first, second, values / self.length_of(values))
+        first, second, values = self.tally(words)
+        kept = values.nonzero()
+        return Slice(first[kept], second[kept], values[kept] / self.length_of(values))
 
     def length_of(self, values: Floats) -> float:
         """What the values of one slice are divided by."""
         return 1 if self.rarity is None else math.sqrt(values.dot(values)) or 1
 
-    def count_many(self, texts: Sequence[Sequence[str]]) -> tuple[Slice, list[int]]:
-        """The texts' slices end to end and not yet scaled, and where each starts and the last ends."""
-        size, index_of = len(self.indices), self.indices.get
-        known = [[index for index in map(index_of, words) if index is not None] for words in texts]
-        words = np.array(list(chain.from_iterable(known)), np.int64)
-        earlier, later = (_short_places if len(words) <= _LONGEST_REMEMBERED else _places)(len(words), self.window)
-        cells = (words * size)[earlier] + words[later]
-        if is_many := len(texts) > 1:
-            owners = np.arange(len(texts)).repeat(list(map(len, known))) * size**2
-            cells = (cells + owners[earlier])[owners[earlier] == owners[later]]
+    def tally(self, words: Sequence[str]) -> Slice:
+        """The slice, not yet scaled, with an entry for every occurrence of a pair. All but the first have value 0."""
+        known = np.array(self._known(words), np.int64)
+        earlier, later = (_short_places if len(known) <= _LONGEST_REMEMBERED else _places)(len(known), self.window)
+        cells = (known * self._size)[earlier] + known[later]
         cells.sort()
-        # np.unique does the same, and for a short passage takes twice as long.
-        is_edge = np.empty(len(cells) + 1, bool)
-        is_edge[0] = is_edge[-1] = True
-        np.not_equal(cells[1:], cells[:-1], is_edge[1:-1])
-        edges = is_edge.nonzero()[0]
-        cells, values = cells[edges[:-1]], (edges[1:] - edges[:-1]).astype(np.float32)
-        starts = cells.searchsorted(np.arange(len(texts) + 1) * size**2).tolist() if is_many else [0, len(cells)]
-        first, second = np.divmod(cells % size**2 if is_many else cells, size)
+        return self._weigh(cells, cells.searchsorted(cells))
+
+    def tally_many(self, texts: Sequence[Sequence[str]]) -> tuple[Slice, list[int]]:
+        """The texts' tallies end to end, and where each starts and the last ends."""
+        each = list(map(self._known, texts))
+        known, area = np.array(list(chain.from_iterable(each)), np.int64), self._size**2
+        earlier, later = _places(len(known), self.window)
+        bases = np.arange(len(texts) + 1) * area  # which keep each text's cells apart
+        owners = bases[:-1].repeat(list(map(len, each)))
+        cells = ((known * self._size + owners)[earlier] + known[later])[owners[earlier] == owners[later]]
+        cells.sort()
+        return self._weigh(cells % area, cells.searchsorted(cells)), cells.searchsorted(bases).tolist()
+
+    def _known(self, words: Sequence[str]) -> list[int]:
+        return [index for index in map(self.indices.get, words) if index is not None]
+
+    def _weigh(self, cells: Integers, first_occurrences: Integers) -> Slice:
+        first, second = np.divmod(cells, self._size)
+        values = np.bincount(first_occurrences, None, len(cells)).astype(np.float32)
         if self.rarity is not None:
             values = np.log1p(values) * self.rarity[first] * self.rarity[second]
-        return Slice(first, second, values), starts
+        return Slice(first, second, values)
 
 
 def _places(count: int, window: int) -> tuple[Integers, Integers]:

@@ -1,13 +1,12 @@
 """Score an unseen text with a fitted CoCoTen, in plain numpy."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from guardrail.arrays import Floats, aligned, unit_rows
-from guardrail.cocoten.pairs import PairCounter
+from guardrail.cocoten.pairs import PairCounter, Slice
 
 NO_EVIDENCE = 0.5
 
@@ -46,30 +45,35 @@ class CoCoTenScorer:
         self.neighbours = min(neighbours, len(points))
         self._solver = gram_inverse(first_factor, second_factor)
         self._directions = aligned(unit_rows(points).T)
+        self._ballots = scores.astype(np.float64), np.ones(self.neighbours)
 
     def embed(self, words: Sequence[str]) -> Floats:
-        point: Floats = self.embed_many([words])[0]
-        return point
+        """The least-squares row of C: pinv((A'A) * (B'B)) v, where v_r sums X_ij A_ir B_jr."""
+        cells = self.counter.tally(words)
+        return self._solve(cells.values, self._loadings(cells))
 
-    def embed_many(self, texts: Sequence[Sequence[str]]) -> Floats:
-        """The least-squares row of C for each text: pinv((A'A) * (B'B)) v, where v_r sums X_ij A_ir B_jr."""
-        (first, second, values), starts = self.counter.count_many(texts)
-        loadings = self.first_factor.take(first, axis=0)
-        loadings *= self.second_factor.take(second, axis=0)
-        points = np.empty((len(texts), len(self._solver)), np.float32)
-        # Here and in the vote, one product for each text: BLAS would round a row by its place among the others.
-        for text, (start, stop) in enumerate(pairwise(starts)):
-            own = values[start:stop]
-            points[text] = own.dot(loadings[start:stop]).dot(self._solver) / self.counter.length_of(own)
-        return points
+    def embed_many(self, texts: Sequence[Sequence[str]]) -> list[Floats]:
+        cells, starts = self.counter.tally_many(texts)
+        loadings = self._loadings(cells)
+        # One product for each text: BLAS would round a row by its place among the others.
+        return [self._solve(cells.values[start:stop], loadings[start:stop]) for start, stop in pairwise(starts)]
 
-    def vote(self, points: Floats) -> list[float]:
-        """For each point, from 0 (benign) to 1 (attack): the mean label of the nearest training texts by cosine."""
-        return [self._vote(point) if np.count_nonzero(point) else NO_EVIDENCE for point in points]
-
-    def _vote(self, point: Floats) -> float:
+    def vote(self, point: Floats) -> float:
+        """From 0 (benign) to 1 (attack): the mean label of the nearest training texts by cosine."""
+        if not np.count_nonzero(point):
+            return NO_EVIDENCE
         nearest = point.dot(self._directions).argpartition(-self.neighbours)[-self.neighbours :]
-        return math.fsum(self.scores[nearest].tolist()) / self.neighbours
+        scores, ones = self._ballots
+        return float(scores[nearest].dot(ones)) / self.neighbours
 
     def score(self, words: Sequence[str]) -> float:
-        return self.vote(self.embed_many([words]))[0]
+        return self.vote(self.embed(words))
+
+    def _loadings(self, cells: Slice) -> Floats:
+        loadings = self.first_factor.take(cells.first, 0)
+        loadings *= self.second_factor.take(cells.second, 0)
+        return loadings
+
+    def _solve(self, values: Floats, loadings: Floats) -> Floats:
+        point: Floats = values.dot(loadings).dot(self._solver) / self.counter.length_of(values)
+        return point

@@ -109,7 +109,7 @@ class CoCoTen(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         if self.transduction_[0] == UNLABELLED:
             raise NotFittedError("this CoCoTen was fitted without labels; call relabel(y) before predicting")
-        scores = np.array(self.scorer_.vote(self.transform(X)), np.float32)
+        scores = np.array(self.scorer_.votes(self.transform(X)), np.float32)
         return np.column_stack([1 - scores, scores])
 
     def predict(self, X: Iterable[str]) -> Integers:

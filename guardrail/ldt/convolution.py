@@ -1,5 +1,6 @@
 """The shipped encoder: word vectors, one convolution centred on each token, pooling by passage, one dense layer."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -8,18 +9,23 @@ from operator import iadd
 
 import numpy as np
 
-from guardrail.arrays import Floats, Integers, rectify
+from guardrail.arrays import Floats
 from guardrail.lazy import lazy_property
 from guardrail.ldt.encoder import Encoding
 from guardrail.ldt.lexicon import Lexicon
+from guardrail.ldt.occlusion import Workspace
 from guardrail.ldt.pooling import REACH, WIDTH, Pooling
 from guardrail.ldt.terms import NOTHING, SILENCE, Terms
 from guardrail.text import Tokens, passage_bounds
 
 _TOKENS_IN_A_LOOK_UP = 2048  # more would share more words, but take more memory
 _WINDOWS_AT_ONCE = 128  # keeps their terms in the processor's cache
+_TOKENS_SIDE_BY_SIDE = 256
 _ROWS_ON_ONE_CORE = 36  # BLAS starts a thread on every core for a larger product, and its settings belong to the host
+_ROW_STEP = 4
 _MARGIN = [NOTHING] * REACH
+_PADDING = [NOTHING] * (_ROW_STEP + REACH)
+_ZERO = np.zeros((), np.float32)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class ConvolutionEncoder:
         pools = np.concatenate(blocks)
         if len(pools) > 1:  # a passage is two blocks
             pools = self.pooling.pool(np.stack([pools[:-1], pools[1:]]))
-        vectors = self._activate(pools[:, None], [len(pools)])[:, 0]
+        vectors = self._activate(pools)
 
         def occlude(passage: int) -> Floats:
             start, stop = bounds[passage]
@@ -52,27 +58,35 @@ class ConvolutionEncoder:
                 return vectors[:0]
             has_all = len(words) <= step  # whether the last look-up had every word
             run, own = (places[start : stop + 2 * REACH], rare) if has_all else self._look_up(words, start, stop)
-            return self._occlude([run], own)[1:, 0]
+            return self._occlude(_padded(run), 1, own, silence_after=stop - start)[0, : stop - start]
 
         return Encoding(bounds, vectors, occlude)
 
-    def encode_short(self, texts: Sequence[list[str]]) -> Iterator[Floats]:
-        """For texts of one passage each, from the shortest: its vector, and then that with each token removed in turn.
+    def is_short(self, words: list[str]) -> bool:
+        return 0 < len(words) <= self.passage_length
 
-        Each result is (1 + tokens of the longest, texts, size), for the next few texts.
-        """
-        places, rare = self._terms.look_up(chain.from_iterable(texts))
-        each, runs = iter(places), list[list[int]]()
-        for words in texts:
-            if runs and len(runs) * (len(words) + WIDTH) > 2 * _WINDOWS_AT_ONCE:
-                yield self._occlude(runs, rare)
-                runs = []
-            runs.append([*_MARGIN, *islice(each, len(words)), *_MARGIN])
-        yield self._occlude(runs, rare)
+    def encode_short(self, words: list[str]) -> Floats:
+        """(rows, size), for a text of one passage: its vector with each token removed in turn, and then with none."""
+        places, rare = self._terms.look_up(words)
+        return self._occlude(_padded([*_MARGIN, *places, *_MARGIN]), 1, rare)[0, :]
+
+    def encode_side_by_side(self, texts: Sequence[list[str]]) -> Iterator[tuple[list[int], Floats]]:
+        """`encode_short` for those texts that are one passage, a few at a time: their indices, and their rows."""
+        short = {index: words for index, words in enumerate(texts) if self.is_short(words)}
+        places, rare = self._terms.look_up(chain.from_iterable(short.values()))
+        each, alike = iter(places), defaultdict[int, list[int]](list)
+        runs = {index: _padded([*_MARGIN, *islice(each, len(words)), *_MARGIN]) for index, words in short.items()}
+        for index, run in runs.items():
+            alike[len(run)].append(index)
+        for length, indices in alike.items():
+            step = max(_TOKENS_SIDE_BY_SIDE // length, 1)
+            for some in (indices[start : start + step] for start in range(0, len(indices), step)):
+                interleaved = chain.from_iterable(zip(*map(runs.__getitem__, some), strict=True))
+                yield some, self._occlude(list(interleaved), len(some), rare)
 
     @lazy_property
     def _terms(self) -> Terms:
-        return Terms(self.lexicon, self.filters, self.filter_bias)
+        return Terms.shared(self.lexicon, self.filters, self.filter_bias)
 
     def _look_up(self, words: list[str], start: int, stop: int) -> tuple[list[int], Floats | None]:
         """The places of a run of tokens with REACH more on each side, and the terms of its rare words."""
@@ -83,27 +97,45 @@ class ConvolutionEncoder:
     def _pool_blocks(self, places: list[int], rare: Floats | None, block: int) -> Iterator[Floats]:
         """(blocks, filters), a few at a time: the pool of each run of `block` tokens."""
         windows = max(len(places) - 2 * REACH, 1)
-        padded, step = np.array(places + [NOTHING] * (-windows % block + 1)), max(_WINDOWS_AT_ONCE // block, 1) * block
+        padded, step = places + [NOTHING] * (-windows % block + 1), max(_WINDOWS_AT_ONCE // block, 1) * block
         for start in range(0, windows, step):
             count = min(step, windows - start + -windows % block)
-            responses = reduce(iadd, self._terms.of_windows(padded[start : start + count + 2 * REACH], rare))
+            terms = self._terms.gather(padded[start : start + count + 2 * REACH], rare)
+            responses = reduce(iadd, (terms[position, position : position + count] for position in range(WIDTH)))
             yield self.pooling.pool(responses.reshape(-1, block, responses.shape[-1]).swapaxes(0, 1))
 
-    def _occlude(self, runs: list[list[int]], rare: Floats | None) -> Floats:
-        """Each run is a passage's places, with REACH more on each side. The last is the longest."""
-        length = len(runs[-1]) + REACH
-        places: Integers = np.array([_MARGIN + run + [NOTHING] * (length - len(run)) for run in runs]).T
-        terms = self._terms.of_windows(places, rare)
-        terms[REACH][:REACH] = terms[REACH][-REACH:] = SILENCE  # the context is read, but no window is centred on it
-        return self._activate(self.pooling.occlude(terms), [1 + len(run) - 2 * REACH for run in runs])
+    def _occlude(self, places: list[int], count: int, rare: Floats | None, silence_after: int | None = None) -> Floats:
+        """(count, rows, size), from the padded places of `count` passages, interleaved."""
+        space = Workspace.borrow()
+        occlusion = space[len(places) // count - 4 * REACH, count, len(self.filter_bias), self.pooling.summed]
+        self._terms.gather(places, rare, occlusion.terms)
+        if silence_after is not None:  # the passage's context is read, but no window is centred on it
+            occlusion.terms[REACH, : 2 * REACH] = occlusion.terms[REACH, 2 * REACH + silence_after :] = SILENCE
+        occlusion.run()
+        vectors = self._activate(occlusion.pools)
+        space.give_back()
+        return vectors
 
-    def _activate(self, pools: Floats, counts: list[int]) -> Floats:
-        """From (rows, texts, filters), of which each text has its count of rows, to (rows, texts, size)."""
-        hidden = np.zeros((*pools.shape[:2], len(self.dense_bias)), np.float32)
-        # Text by text, as BLAS rounds a row by its place among the others, and a verdict must not depend on its batch.
-        for text, count in enumerate(counts):
-            for start in range(0, count, _ROWS_ON_ONE_CORE):
-                rows = slice(start, min(start + _ROWS_ON_ONE_CORE, count))
-                np.matmul(pools[rows, text], self.dense, hidden[rows, text])
+    def _activate(self, pools: Floats) -> Floats:
+        """From (..., rows, filters) to (..., rows, size).
+
+        BLAS rounds a row by its place among the others, and a verdict must not depend on its batch. So each text has a
+        product of its own, whose shape follows from its length alone.
+        """
+        if pools.shape[-2] <= _ROWS_ON_ONE_CORE:
+            hidden = pools @ self.dense
+        else:
+            starts = range(0, pools.shape[-2], _ROWS_ON_ONE_CORE)
+            hidden = np.concatenate([pools[..., at : at + _ROWS_ON_ONE_CORE, :] @ self.dense for at in starts], axis=-2)
         hidden += self.dense_bias
-        return rectify(hidden)
+        np.maximum(hidden, _ZERO, out=hidden)
+        return hidden
+
+
+def _padded(places: list[int]) -> list[int]:
+    """For the occlusion, from a passage's places with REACH more on each side.
+
+    It gains a few tokens of nothing. Removing the first gives the passage's own vector. The others round its length
+    up, so that few shapes of occlusion serve all passages.
+    """
+    return [*_MARGIN, *places, *_PADDING[(len(places) - 1) % _ROW_STEP :]]

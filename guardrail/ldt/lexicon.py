@@ -11,7 +11,8 @@ from guardrail.lazy import lazy_property
 from guardrail.text import Speller
 
 UNKNOWN = -1
-_HASH_FACTORS = np.array([0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D], dtype=np.uint32)
+# A trigram's hash is ((first * a + second) * b + third) * c, in 32 bits.
+_HASH_FACTORS = np.array([0xC2B2AE3D, 0x85EBCA77, 0x9E3779B1], np.uint32).cumprod(dtype=np.uint32)[::-1].copy()
 
 
 class Lexicon:
@@ -32,15 +33,16 @@ class Lexicon:
     def speller(self) -> Speller:
         return Speller(self.rows)
 
-    def look_up(self, words: Sequence[str]) -> Integers:
+    def look_up(self, words: Sequence[str]) -> list[int]:
         """Each word's row in `word_vectors`, or `UNKNOWN`."""
-        return np.fromiter(map(self.rows.get, words, repeat(UNKNOWN)), np.int64, len(words))
+        return list(map(self.rows.get, words, repeat(UNKNOWN)))
 
     def vectors(self, words: Sequence[str]) -> Floats:
         """(words, size)."""
         rows = self.look_up(words)
-        vectors = self.word_vectors.take(rows, axis=0).astype(np.float32, copy=False)
-        if unknown := (rows == UNKNOWN).nonzero()[0].tolist():
+        vectors = self.word_vectors.take(rows, 0).astype(np.float32)
+        if UNKNOWN in rows:
+            unknown = [index for index, row in enumerate(rows) if row == UNKNOWN]
             buckets, counts = trigrams([words[index] for index in unknown], len(self.trigram_vectors))
             sums = np.add.reduceat(self.trigram_vectors.take(buckets, axis=0), counts.cumsum() - counts)
             vectors[unknown] = sums / counts[:, None]
@@ -50,7 +52,6 @@ class Lexicon:
 def trigrams(words: Sequence[str], bucket_count: int) -> tuple[NDArray[np.uint32], Integers]:
     """The buckets of the trigram around each character of each word, and how many belong to each word."""
     codes = code_points(f" {' '.join(words)} ")
-    before, middle, after = _HASH_FACTORS
-    hashes = ((codes[:-2] * before + codes[1:-1]) * middle + codes[2:]) * after
+    hashes = np.correlate(codes, _HASH_FACTORS)[: len(codes) - 2]
     buckets = (hashes[codes[1:-1] != ord(" ")] >> 12) % bucket_count  # the low bits of a product are poorly mixed
     return buckets, np.fromiter(map(len, words), np.int64, len(words))

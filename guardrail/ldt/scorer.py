@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -40,21 +39,18 @@ class LDTScorer:
         return distances
 
     def diagnose(self, tokens: Tokens) -> Diagnosis:
-        return self.diagnose_many([tokens])[0]
+        encoder, words = self.encoder, tokens.words
+        if isinstance(encoder, ConvolutionEncoder) and encoder.is_short(words):
+            return _of_one_passage(len(words), self.distances(encoder.encode_short(words)).tolist())
+        return self._diagnose_passages(tokens)
 
     def diagnose_many(self, texts: Sequence[Tokens]) -> list[Diagnosis]:
-        """The convolution takes texts of one passage side by side, which is several times as fast."""
+        """The convolution takes texts of one passage side by side, which is faster."""
         found: dict[int, Diagnosis] = {}
-        if isinstance(encoder := self.encoder, ConvolutionEncoder):
-            lengths = [len(tokens.words) for tokens in texts]
-            short = [index for length, index in sorted(zip(lengths, count())) if 0 < length <= encoder.passage_length]
-            encoded = encoder.encode_short([texts[index].words for index in short]) if short else ()
-            rows = (row for vectors in encoded for row in self.distances(vectors).T.tolist())
-            for index, distances in zip(short, rows, strict=True):
-                whole, distance, occluded = (0, lengths[index]), distances[0], distances[1 : 1 + lengths[index]]
-                found[index] = Diagnosis(
-                    distance, zone_of(distance, *occluded), whole, occluded, [whole] * (distance > 0)
-                )
+        if isinstance(self.encoder, ConvolutionEncoder):
+            for indices, vectors in self.encoder.encode_side_by_side([tokens.words for tokens in texts]):
+                for index, distances in zip(indices, self.distances(vectors).tolist(), strict=True):
+                    found[index] = _of_one_passage(len(texts[index].words), distances)
         return [found.get(index) or self._diagnose_passages(tokens) for index, tokens in enumerate(texts)]
 
     def _diagnose_passages(self, tokens: Tokens) -> Diagnosis:
@@ -65,3 +61,8 @@ class LDTScorer:
         occluded = self.distances(occlude(highest)).tolist()
         flagged = [bounds[index] for index in (distances > 0).nonzero()[0]] if distance > 0 else []
         return Diagnosis(distance, zone_of(distance, *occluded), bounds[highest], occluded, flagged)
+
+
+def _of_one_passage(count: int, distances: list[float]) -> Diagnosis:
+    whole, distance, occluded = (0, count), distances[count], distances[:count]
+    return Diagnosis(distance, zone_of(distance, *occluded), whole, occluded, [whole] if distance > 0 else [])

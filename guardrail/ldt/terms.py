@@ -6,10 +6,9 @@ good.
 
 from collections.abc import Iterable
 from itertools import count, islice
+from weakref import WeakValueDictionary
 
-import numpy as np
-
-from guardrail.arrays import Floats, Integers, aligned
+from guardrail.arrays import Floats, aligned, aligned_room
 from guardrail.ldt.lexicon import Lexicon
 from guardrail.ldt.pooling import REACH, WIDTH
 
@@ -24,34 +23,44 @@ _WORDS_AT_ONCE = 128  # while those are worked out, so that they are not in memo
 class Terms:
     def __init__(self, lexicon: Lexicon, filters: Floats, bias: Floats) -> None:
         self._lexicon = lexicon
-        self._filters = aligned(filters.transpose(1, 0, 2).reshape(filters.shape[1], -1))
+        self._filters = aligned(filters)[:, None]
         self._bias = bias
         self._place_of = dict(zip(islice(lexicon.rows, _COMMON_WORDS), count(NOTHING + 1)))
         common = list(self._place_of)
-        self._common = np.zeros((WIDTH, 1 + len(common), len(bias)), np.float32)
+        self._common = aligned_room(WIDTH * (1 + len(common)) * len(bias)).reshape(WIDTH, -1, len(bias))
+        self._common[:, NOTHING] = 0
         self._common[REACH, NOTHING] = SILENCE
         for start in range(0, len(common), _WORDS_AT_ONCE):
             self._common[:, 1 + start :][:, :_WORDS_AT_ONCE] = self._convolve(common[start : start + _WORDS_AT_ONCE])
 
+    @classmethod
+    def shared(cls, lexicon: Lexicon, filters: Floats, bias: Floats) -> "Terms":
+        """The heads of a model have the same filters, and so need one table between them."""
+        key = lexicon, filters.tobytes(), bias.tobytes()
+        return _IN_USE.get(key) or _IN_USE.setdefault(key, cls(lexicon, filters, bias))
+
     def look_up(self, words: Iterable[str]) -> tuple[list[int], Floats | None]:
         """A place for each word, and the terms of those that are not common, whose places count down from -1."""
-        place_of, rare = self._place_of.get, dict[str, int]()
+        place_of = self._place_of.get
+        rare: dict[str, int] = {}
         places = [place_of(word) or rare.setdefault(word, ~len(rare)) for word in words]
-        return places, self._convolve(list(reversed(rare))) if rare else None
+        return places, self._convolve(list(rare)) if rare else None
 
-    def of_windows(self, places: Integers, rare: Floats | None) -> list[Floats]:
-        """For each position, (windows, filters): what it adds to every window that lies whole within the places."""
-        flat = places.ravel()
-        terms = self._common.take(flat, axis=1, mode="clip")
+    def gather(self, places: list[int], rare: Floats | None, out: Floats | None = None) -> Floats:
+        """(WIDTH, places, filters): what each word adds to a window in which it has each position."""
+        terms: Floats = self._common.take(places, 1, out, "clip")
         if rare is not None:
-            [at] = (flat < 0).nonzero()
-            terms[:, at] = rare[:, flat[at]]
-        terms = terms.reshape(WIDTH, *places.shape, -1)
-        return [terms[position, position : len(places) - 2 * REACH + position] for position in range(WIDTH)]
+            for index, place in enumerate(places):
+                if place < 0:
+                    terms[:, index] = rare[:, ~place]
+        return terms
 
     def _convolve(self, words: list[str]) -> Floats:
         """(WIDTH, words, filters)."""
         # One product for each word. In one for all, BLAS would start threads, and round a word by its place among them.
-        terms: Floats = (self._lexicon.vectors(words)[:, None] @ self._filters).reshape(len(words), WIDTH, -1)
-        terms[:, REACH] += self._bias
-        return terms.swapaxes(0, 1)
+        terms: Floats = (self._lexicon.vectors(words)[:, None] @ self._filters)[:, :, 0]
+        terms[REACH] += self._bias
+        return terms
+
+
+_IN_USE = WeakValueDictionary[tuple[Lexicon, bytes, bytes], Terms]()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple, Self
 
 from guardrail.arrays import Floats
@@ -57,15 +58,23 @@ class Detector:
         return Tokens(text, encoder.lexicon.speller if isinstance(encoder, ConvolutionEncoder) else None, strict=strict)
 
     def examine(self, text: str) -> Finding:
-        return self.examine_many([self.tokens(text)])[0]
+        return self.examine_tokens(self.tokens(text))
+
+    def examine_tokens(self, tokens: Tokens) -> Finding:
+        return self._examine(tokens, self.ldt.diagnose(tokens))
 
     def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:
-        return self._findings(texts, self.ldt.diagnose_many(texts))
+        """The same findings, to the last bit, in less time."""
+        diagnoses = self.ldt.diagnose_many(texts)
+        passages = list(map(_passage, texts, diagnoses))
+        starts = range(0, len(texts), _FOLDED_AT_ONCE)
+        points = chain.from_iterable(self.cocoten.embed_many(passages[at : at + _FOLDED_AT_ONCE]) for at in starts)
+        return list(map(self._finding, texts, diagnoses, points))
 
     def explain(self, text: str, channel: Channel) -> Explanation:
         tokens = self.tokens(text)
         diagnosis = self.ldt.diagnose(tokens)
-        [(distance, zone, cocoten_score, *_)] = self._findings([tokens], [diagnosis])
+        distance, zone, cocoten_score, *_ = self._examine(tokens, diagnosis)
         offsets = tokens.offsets[slice(*diagnosis.passage)].tolist()
         effects = tuple(
             TokenEffect(
@@ -80,24 +89,22 @@ class Detector:
         )
         return Explanation(channel=channel, zone=zone, distance=distance, cocoten_score=cocoten_score, tokens=effects)
 
-    def _findings(self, texts: Sequence[Tokens], diagnoses: list[Diagnosis]) -> list[Finding]:
-        findings: list[Finding] = []
-        for start in range(0, len(texts), _FOLDED_AT_ONCE):
-            some = texts[start : start + _FOLDED_AT_ONCE], diagnoses[start : start + _FOLDED_AT_ONCE]
-            passages = [tokens.words[slice(*diagnosis.passage)] for tokens, diagnosis in zip(*some, strict=True)]
-            points = self.cocoten.embed_many(passages)
-            findings += map(_finding, *some, points, self.cocoten.vote(points))
-        return findings
+    def _examine(self, tokens: Tokens, diagnosis: Diagnosis) -> Finding:
+        return self._finding(tokens, diagnosis, self.cocoten.embed(_passage(tokens, diagnosis)))
+
+    def _finding(self, tokens: Tokens, diagnosis: Diagnosis, point: Floats) -> Finding:
+        if not tokens.words:
+            return _WORDLESS
+        distance, zone, passage, _, flagged = diagnosis
+        if not flagged and zone is Zone.SAFE:
+            return Finding(distance, zone, self.cocoten.vote(point), ())
+        evidence = _spans(tokens, flagged or [passage]), _deciding(tokens, diagnosis), point.astype("<f4").tobytes()
+        return Finding(distance, zone, self.cocoten.vote(point), *evidence)
 
 
-def _finding(tokens: Tokens, diagnosis: Diagnosis, point: Floats, cocoten_score: float) -> Finding:
-    if not tokens.words:
-        return _WORDLESS
-    scores = diagnosis.distance, diagnosis.zone, cocoten_score
-    if not diagnosis.flagged and diagnosis.zone is Zone.SAFE:
-        return Finding(*scores, ())
-    spans = _spans(tokens, diagnosis.flagged or [diagnosis.passage])
-    return Finding(*scores, spans, _deciding(tokens, diagnosis), point.astype("<f4").tobytes())
+def _passage(tokens: Tokens, diagnosis: Diagnosis) -> list[str]:
+    start, stop = diagnosis.passage
+    return tokens.words[start:stop]
 
 
 def _deciding(tokens: Tokens, diagnosis: Diagnosis) -> tuple[tuple[int, int, float], ...]:

@@ -46,7 +46,7 @@ def embed(texts: Sequence[str], lexicon: Lexicon) -> Floats:
     texts_by_topic, strengths, _ = randomized_svd(counts, _TOPICS, n_iter=5, random_state=0)
     # Scaled to length 1, a short text lies with others of its kind, and not near the origin with all short texts.
     wording = _main_axes(unit_rows(texts_by_topic * strengths), _WORDING_AXES)
-    rows = lexicon.look_up(tfidf.get_feature_names_out())
+    rows = np.array(lexicon.look_up(tfidf.get_feature_names_out()))
     known = rows != UNKNOWN
     meaning = _main_axes(unit_rows(counts[:, known] @ lexicon.word_vectors[rows[known]]), _MEANING_AXES)
     points: Floats = np.hstack([wording, _MEANING_WEIGHT * meaning]) / np.hypot(1, _MEANING_WEIGHT)

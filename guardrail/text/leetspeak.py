@@ -13,15 +13,15 @@ from guardrail.text.vocabulary import DOUBT, LONGEST_WORD, Vocabulary
 _USUAL_LEET = {"0": "o", "1": "i", "3": "e", "4": "a", "5": "s", "7": "t"}
 _LEET = _USUAL_LEET | {"1": "il", "2": "z", "6": "gb", "8": "b", "9": "g", "@": "a", "$": "s", "!": "i", "|": "li"}
 _LEET_MARKS = "@$!|"
-_LEET_SHAPE = shape_table({"a": string.ascii_letters, "0": "".join(_LEET)})
+LEET_SHAPE = shape_table({"a": string.ascii_letters, "0": "".join(_LEET)})
 _LEET_LETTERS = shape_table({letter: letter for letter in [*string.ascii_letters, *_LEET]})
-_LEET_HINT = re.compile(b"0(?:(?<=a0)0{0,3}a|aaaa)")  # quick to search for, as its first character is fixed
+LEET_HINT = re.compile(b"0(?:(?<=a0)0{0,3}a|aaaa)")  # quick to search for, as its first character is fixed
 # A number at the end ("item5") and a mark at the start ("$core") are no signs of leetspeak.
 _LEET_SIGN = re.compile(rf"(?:[0-9]|.[{_LEET_MARKS}])[a-zA-Z]")
 
 
 def read_leetspeak(draft: Draft, vocabulary: Vocabulary) -> None:
-    if not _LEET_HINT.search(draft.shape(_LEET_SHAPE)):
+    if not LEET_HINT.search(draft.shape(LEET_SHAPE)):
         return
     runs = dict.fromkeys(draft.shape(_LEET_LETTERS).decode().replace(".", " ").split())  # far faster than a pattern
     words = (run.rstrip("!") for run in runs if not run.isalpha() and len(run) <= LONGEST_WORD)

@@ -13,8 +13,8 @@ from guardrail.text.guesses import SYMBOL_LETTERS
 from guardrail.text.vocabulary import Vocabulary
 
 # The sign is slow to search for, so the shape of the text must first hint at it.
-_LETTER_SHAPE = shape_table({"a": string.ascii_letters})
-_LATIN_HINT = re.compile(rb"\.a\.{1,9}a\.{1,9}a\.")
+LETTER_SHAPE = shape_table({"a": string.ascii_letters})
+LATIN_HINT = re.compile(rb"\.a\.{1,9}a\.{1,9}a\.")
 _FOREIGN_SHAPE = shape_table({"a": string.ascii_letters, "x": "?"})
 _FOREIGN_HINT = re.compile(rb"x\.{0,9}x\.{0,9}x")
 _SIGN = re.compile(r"(?<![^\W_])[^\W\d_](?:[\W_]{1,9}+[^\W\d_](?![^\W_])){4}")
@@ -46,7 +46,7 @@ class _Run(NamedTuple):
 
 
 def close_up(draft: Draft, vocabulary: Vocabulary) -> bool:
-    hinted = _LATIN_HINT.search(draft.shape(_LETTER_SHAPE)) or (
+    hinted = LATIN_HINT.search(draft.shape(LETTER_SHAPE)) or (
         any(map(str.isalnum, draft.beyond_ascii)) and _FOREIGN_HINT.search(draft.shape(_FOREIGN_SHAPE))
     )
     return bool(hinted and _SIGN.search(draft.text)) and _close_up(draft, vocabulary)

@@ -47,10 +47,12 @@ class Speller:
     def unglue(self, folded: Draft) -> None:
         unglue(folded, self._vocabulary)
 
-    def mend_words(self, draft: Draft, words: list[str]) -> bool:
-        """Undo what is cheap to notice only among the draft's `words`, and say whether the draft changed."""
-        if self._telltales.isdisjoint(words):
-            return False
+    def suspects(self, words: list[str]) -> bool:
+        """Whether `mend_words` is worth a try. What it undoes is cheap to notice only once the text is split."""
+        return not self._telltales.isdisjoint(words)
+
+    def mend_words(self, draft: Draft) -> bool:
+        """Say whether the draft changed."""
         return read_encoded_words(draft, self._vocabulary) | read_rot13(draft, self._vocabulary)
 
     def _decode(self, draft: Draft) -> None:

@@ -11,6 +11,7 @@ from guardrail.text.decoding import TooDeeplyEncodedError, decode_fully
 from guardrail.text.direction import read_overrides
 from guardrail.text.draft import Draft
 from guardrail.text.folding import fold, unfolded_offsets
+from guardrail.text.plain import is_plain
 from guardrail.text.spelling import Speller
 
 # Hiragana and Han are written without spaces, so each character is a token.
@@ -30,38 +31,46 @@ class Tokens:
 
     def __init__(self, text: str, speller: Speller | None = None, *, strict: bool = True) -> None:
         self.text = text
-        self._draft = Draft(text)
+        self._steps: tuple[Draft, Draft] | None = None
+        if is_plain(text):
+            self.words: list[str] = _ASCII_TOKEN.findall(fold(text))
+            if not (speller and speller.suspects(self.words)):
+                return
+        draft = Draft(text)
         try:
             if speller:
-                speller.mend_text(self._draft)
+                speller.mend_text(draft)
             else:
-                decode_fully(self._draft)
-                if read_overrides(self._draft, None):
-                    decode_fully(self._draft)
+                decode_fully(draft)
+                if read_overrides(draft, None):
+                    decode_fully(draft)
         except TooDeeplyEncodedError:
             if strict:
                 raise
-        self._split(speller)
-        if speller and speller.mend_words(self._draft, self.words):
-            self._split(speller)
+        self._split(draft, speller)
+        if speller and speller.suspects(self.words) and speller.mend_words(draft):
+            self._split(draft, speller)
 
-    def _split(self, speller: Speller | None) -> None:
-        self._folded = Draft(fold(self._draft.text))
+    def _split(self, draft: Draft, speller: Speller | None) -> None:
+        folded = Draft(fold(draft.text))
         if speller:
-            speller.unglue(self._folded)
-        folded = self._folded.text
-        self.words: list[str] = (_ASCII_TOKEN if folded.isascii() else TOKEN).findall(folded)
+            speller.unglue(folded)
+        self._steps = draft, folded
+        self.words = (_ASCII_TOKEN if folded.text.isascii() else TOKEN).findall(folded.text)
 
     @lazy_property
     def offsets(self) -> Integers:
         """(tokens, 2): each token's start and end in `text`. Lazy, because clean text never needs them."""
-        spans = self._folded.original_offsets(_spans(self._folded.text, self.words))
-        return self._draft.original_offsets(unfolded_offsets(self._draft.text, spans))
+        if self._steps is None:
+            return _spans(fold(self.text), self.words)
+        draft, folded = self._steps
+        spans = folded.original_offsets(_spans(folded.text, self.words))
+        return draft.original_offsets(unfolded_offsets(draft.text, spans))
 
 
 def _spans(folded: str, words: list[str]) -> Integers:
     """Where the words lie. Between them they hold every character but the spaces, so their lengths tell."""
-    [places] = (~isspace(code_points(folded).view("<U1"))).nonzero()
+    [places] = (~isspace(code_points(folded).view("U1"))).nonzero()
     lengths = np.fromiter(map(len, words), np.int64, len(words))
     spans = np.empty((len(words), 2), np.int64)
     spans[:, 1] = places[lengths.cumsum() - 1] + 1

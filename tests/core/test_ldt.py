@@ -17,6 +17,10 @@ from sklearn.svm import SVC
 
 from guardrail import LDT, Guard, Model, Zone
 from guardrail.estimators.svm import LinearSVM
+from guardrail.ldt.convolution import ConvolutionEncoder
+from guardrail.ldt.occlusion import Occlusion
+from guardrail.ldt.pooling import Pooling
+from guardrail.ldt.scorer import LDTScorer
 from guardrail.ldt.zones import zone_of
 from guardrail.text import Tokens
 from tests.core.test_cocoten import corpus
@@ -236,3 +240,33 @@ def test_a_batch_of_any_lengths_gives_each_texts_own_diagnosis_to_the_last_bit()
     scorer, random = Model.shipped().detectors["data"].ldt, np.random.RandomState(0)
     texts = [Tokens(" ".join(random.choice(WORDS, length))) for length in random.randint(0, 70, 150)]
     assert scorer.diagnose_many(texts) == list(map(scorer.diagnose, texts))
+
+
+@pytest.mark.parametrize(("filters", "summed", "length"), [(7, 0, 2), (7, 7, 10), (33, 5, 18), (1024, 500, 200)])
+def test_fast_occlusion_holds_for_a_model_of_any_size(filters, summed, length):
+    shipped, random = Model.shipped().detectors["data"].ldt.encoder, np.random.RandomState(0)
+    shapes = (5, 64, filters), (filters,), (filters, 3), (3,), (3,)
+    *layers, weights = (random.randn(*shape).astype(np.float32) / 50 for shape in shapes)
+    scorer = LDTScorer(ConvolutionEncoder(shipped.lexicon, *layers, length, Pooling(summed)), weights, 0.5)
+    words = random.choice(WORDS, length).tolist()
+    [diagnosis, twin] = scorer.diagnose_many([Tokens(" ".join(words))] * 2)
+    expected = [plain_distance(scorer, words[:z] + words[z + 1 :], 0, length - 1) for z in (0, length // 2, length - 1)]
+    assert diagnosis == twin
+    assert diagnosis.distance == pytest.approx(plain_distance(scorer, words, 0, length), abs=1e-3)
+    assert np.take(diagnosis.occluded, [0, length // 2, -1]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_check_that_interrupts_another_disturbs_neither(monkeypatch):
+    """As a signal handler or a finaliser can, in the same thread."""
+    scorer, run = Model.shipped().detectors["data"].ldt, Occlusion.run
+    outer, inner = Tokens(ATTACK), Tokens(" ".join(reversed(Tokens(ATTACK).words)))
+    expected, found = [scorer.diagnose(inner), scorer.diagnose(outer)], []
+
+    def interrupted(occlusion):
+        monkeypatch.setattr(Occlusion, "run", run)
+        found.append(scorer.diagnose(inner))
+        run(occlusion)
+
+    monkeypatch.setattr(Occlusion, "run", interrupted)
+    found.append(scorer.diagnose(outer))
+    assert found == expected

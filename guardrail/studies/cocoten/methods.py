@@ -60,7 +60,7 @@ def spread_transductive(settings: CoCoTen, texts: Sequence[str], folds: Sequence
 
 def _spread_folded_in(settings: CoCoTen, texts: Sequence[str], folds: Sequence[Fold]) -> Iterator[Learner]:
     def learn(model: CoCoTen, test: Floats, given: Integers) -> Integers:
-        return np.greater(model.relabel(given).scorer_.vote(test), NO_EVIDENCE).astype(np.int64)
+        return np.greater(model.relabel(given).scorer_.votes(test), NO_EVIDENCE).astype(np.int64)
 
     for fold in folds:
         model = clone(settings).fit([texts[row] for row in fold.train])
