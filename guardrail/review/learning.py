@@ -112,7 +112,7 @@ class Learner:
     def _study_lesson(self, lesson: Lesson) -> Wording:
         """From the stored text, so that a lesson outlives the model under which it was decided."""
         tokens = self._detector.tokens(lesson.text, strict=False)
-        [finding] = self._detector.examine_many([tokens])
+        finding = self._detector.examine_tokens(tokens)
         if not finding.spans:  # the detector sees nothing in it, so cannot say which part was meant
             finding = finding._replace(point=self._detector.cocoten.embed(tokens.words).astype("<f4").tobytes())
         study = self._studies[lesson] = Wording.of(tokens, finding)

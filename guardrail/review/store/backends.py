@@ -11,6 +11,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, OperationalError
 
 from guardrail.extras import needing
+from guardrail.review.store import plain
 
 LOCK_WAIT_SECONDS = 5.0
 _NOT_WIPED = "the cases are deleted, but a reader keeps their text on the disk; purge again when it has ended"
@@ -89,7 +90,7 @@ class SQLite:
         return True
 
     def take_turn(self, connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        plain.run(connection, "BEGIN IMMEDIATE")
 
     def is_busy(self, error: OperationalError) -> bool:
         return getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY

@@ -49,7 +49,7 @@ class Ledger:
         self._accounts |= {key: Account() for key in new}
         for chunk in in_chunks(new):
             sql = f"SELECT key, escalated, noted FROM {accounts.name} WHERE key IN ({plain.marks(chunk)})"
-            for key, escalated, noted in plain.run(self._connection, sql, tuple(chunk)):
+            for key, escalated, noted in plain.run(self._connection, sql, chunk):
                 self._accounts[key] = Account(escalated, noted, is_stored=True)
 
     def charge(self, rows: Sequence[Row], sign: int = 1) -> None:
@@ -72,6 +72,6 @@ class Ledger:
             elif account.is_stored:
                 changes[_CLOSE].append((key,))
         for sql, values in changes.items():
-            plain.run(self._connection, sql, values)
+            plain.run(self._connection, sql, *values)
         if lost := +self.lost:
             self._connection.execute(update(losses).values({name: losses.c[name] + lost[name] for name in lost}))

@@ -1,23 +1,31 @@
-"""Plain SQL for the few statements that every escalation waits for.
+"""Plain SQL, straight to the driver, for the few statements that every escalation waits for.
 
-SQLAlchemy takes milliseconds to compile a statement on first use, and later still longer than SQLite to run it.
+SQLAlchemy takes milliseconds to compile a statement on first use, and later five times as long as SQLite to run it.
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, Table, TypeDecorator
+from sqlalchemy import Connection, Table, TypeDecorator
+from sqlalchemy.exc import DBAPIError
 
 from guardrail.review.store.rows import Row
 
 
-def run(
-    connection: Connection, sql: str, values: tuple[Any, ...] | list[tuple[Any, ...]]
-) -> CursorResult[*tuple[Any, ...]]:
-    """With `?` for each value. A list runs the statement once for each of its rows."""
-    return connection.exec_driver_sql(
-        sql if connection.dialect.paramstyle == "qmark" else sql.replace("?", "%s"), values
-    )
+def run(connection: Connection, sql: str, *rows: Sequence[Any]) -> Sequence[Any]:
+    """Run a statement once for each row of values, and return what it selects. It has `?` for each value."""
+    dialect = connection.dialect
+    sql = sql if dialect.paramstyle == "qmark" else sql.replace("?", "%s")
+    try:
+        cursor = connection.connection.cursor()
+        if len(rows) > 1:
+            cursor.executemany(sql, rows)
+        else:
+            cursor.execute(sql, *rows)
+        return cursor.fetchall() if cursor.description else ()
+    except dialect.loaded_dbapi.Error as error:
+        raise DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error) from error
 
 
 def marks(values: Sequence[object]) -> str:
@@ -26,13 +34,19 @@ def marks(values: Sequence[object]) -> str:
 
 class Insert:
     def __init__(self, table: Table) -> None:
-        self._names = table.c.keys()
-        self._converted = {column.name: column.type for column in table.c if isinstance(column.type, TypeDecorator)}
-        self._sql = f"INSERT INTO {table.name} ({', '.join(self._names)}) VALUES ({marks(self._names)})"
+        names = table.c.keys()
+        self._values_of = itemgetter(*names)
+        self._converters = [
+            (index, column.type.process_bind_param)
+            for index, column in enumerate(table.c)
+            if isinstance(column.type, TypeDecorator)
+        ]
+        self._sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks(names)})"
 
     def __call__(self, connection: Connection, rows: Sequence[Row]) -> None:
-        dialect, kinds = connection.dialect, self._converted.items()
-        stored = (
-            {**row, **{name: kind.process_bind_param(row[name], dialect) for name, kind in kinds}} for row in rows
-        )
-        run(connection, self._sql, [tuple(map(row.__getitem__, self._names)) for row in stored])
+        stored = [list(self._values_of(row)) for row in rows]
+        for values in stored:
+            for index, convert in self._converters:
+                if values[index] is not None:
+                    values[index] = convert(values[index], connection.dialect)
+        run(connection, self._sql, *stored)
