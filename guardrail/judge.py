@@ -4,7 +4,7 @@ import logging
 import math
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from guardrail.ldt.zones import Zone
 from guardrail.model import Finding, Model
@@ -15,7 +15,6 @@ from guardrail.review.learning import Learner
 from guardrail.review.mirror import Lessons
 from guardrail.ruling import Request, Ruling, as_labelled
 from guardrail.text import TooDeeplyEncodedError
-from guardrail.turns import TURNS
 from guardrail.verdict import Action, Cause
 
 logger = logging.getLogger("guardrail")
@@ -89,8 +88,7 @@ class Judge:
         key = request.terms.reading, request.digest
         # Each step on the cache is atomic. At worst two threads score the same text.
         if (finding := self._findings.pop(key, None)) is None:
-            with TURNS if len(request.text) <= _LONGEST_QUICK else nullcontext():
-                finding = self.detectors[request.terms.reading].examine(request.text)
+            finding = self.detectors[request.terms.reading].examine(request.text)
         if not math.isfinite(finding.distance):
             raise FloatingPointError
         self.remember(request, finding)

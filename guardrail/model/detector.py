@@ -1,6 +1,7 @@
 """Both methods applied to one text. This measures; the policy decides."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple, Self
@@ -12,9 +13,11 @@ from guardrail.ldt.convolution import ConvolutionEncoder
 from guardrail.ldt.scorer import Diagnosis, LDTScorer
 from guardrail.ldt.zones import MARGIN, Zone, zone_of
 from guardrail.text import Tokens
+from guardrail.turns import TURNS
 from guardrail.verdict import Explanation, Span, TokenEffect, merged
 
 _DECIDING_TOKENS = 5
+_MOST_TOKENS_IN_A_TURN = 4_000  # a few milliseconds, for which other threads may have to wait
 _FOLDED_AT_ONCE = 32  # texts, whose pairs then stay in the processor's cache
 
 
@@ -61,7 +64,8 @@ class Detector:
         return self.examine_tokens(self.tokens(text))
 
     def examine_tokens(self, tokens: Tokens) -> Finding:
-        return self._examine(tokens, self.ldt.diagnose(tokens))
+        with TURNS if len(tokens.words) <= _MOST_TOKENS_IN_A_TURN else nullcontext():
+            return self._examine(tokens, self.ldt.diagnose(tokens))
 
     def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:
         """The same findings, to the last bit, in less time."""
