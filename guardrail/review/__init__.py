@@ -3,7 +3,7 @@
 guard -> excerpts -> queue -> link -> store -> page, exchange -> store -> link -> learning -> guard
 """
 
-from guardrail.review.cases import Case, DecidingToken, Decision, QueueError, Selection
+from guardrail.review.cases import Case, DecidingToken, Decision, QueueError, Selection, StaleError
 from guardrail.review.limits import Limits, QueueHealth
 from guardrail.review.queue import ReviewQueue
 from guardrail.verdict import Label
@@ -18,4 +18,5 @@ __all__ = [
     "QueueHealth",
     "ReviewQueue",
     "Selection",
+    "StaleError",
 ]

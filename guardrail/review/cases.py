@@ -10,6 +10,7 @@ from guardrail.channels import Channel
 from guardrail.ldt.zones import Zone
 from guardrail.verdict import Action, Cause, Frozen, Label, Span, digest_of
 
+PENDING = "pending"
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
 """A time with no zone is in UTC, as are all that the queue shows."""
 
@@ -23,6 +24,10 @@ class UnknownCaseError(KeyError, ValueError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put it in quotes
+
+
+class StaleError(ValueError):
+    """A case is no longer as the reviewer saw it."""
 
 
 class DecidingToken(Span):

@@ -3,7 +3,7 @@
 import logging
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,7 +13,7 @@ from guardrail.arguments import named, require_strings
 from guardrail.channels import Channel
 from guardrail.lazy import LazyModule
 from guardrail.review import grouping
-from guardrail.review.cases import Case, Decision, QueueError, Selection, UnknownCaseError, case_id
+from guardrail.review.cases import PENDING, Case, Decision, QueueError, Selection, StaleError, UnknownCaseError, case_id
 from guardrail.review.excerpts import rewritten
 from guardrail.review.limits import Limits, QueueHealth
 from guardrail.review.link import Link
@@ -33,7 +33,7 @@ QUEUE_VARIABLE = "GUARDRAIL_QUEUE"
 DEFAULT_PATH = Path(".guardrail", "queue.db")
 _MOST_GROUPED = 1_000
 _MOST_RANKED = 5_000
-_PENDING = Selection()
+_UNDECIDED = Selection()
 
 
 class ReviewQueue:
@@ -81,7 +81,7 @@ class ReviewQueue:
         require_strings(scope=scope)
         return self.cases(Selection(scope=scope), limit=limit)
 
-    def cases(self, selection: Selection = _PENDING, *, limit: int | None = None, offset: int = 0) -> list[Case]:
+    def cases(self, selection: Selection = _UNDECIDED, *, limit: int | None = None, offset: int = 0) -> list[Case]:
         """In the order of work: escalated cases, other pending ones, each with those that teach most first; then
         decided ones, the latest first."""
         if min(limit or 0, offset) < 0:
@@ -89,23 +89,23 @@ class ReviewQueue:
         with self._reading() as connection:
             return store.queries.page(connection, selection, limit, offset)
 
-    def stream(self, selection: Selection = _PENDING) -> Iterator[Case]:
+    def stream(self, selection: Selection = _UNDECIDED) -> Iterator[Case]:
         """`cases` as they are at this moment, in constant memory."""
         with self._reading():
             pass
         with self._link.database.apart() as connection:
             yield from store.queries.stream(connection, selection)
 
-    def count(self, selection: Selection = _PENDING) -> int:
+    def count(self, selection: Selection = _UNDECIDED) -> int:
         with self._reading() as connection:
             return store.queries.count(connection, selection)
 
-    def tallies(self, selection: Selection = _PENDING) -> "list[store.queries.Tally]":
+    def tallies(self, selection: Selection = _UNDECIDED) -> "list[store.queries.Tally]":
         """How many cases there are of each day, zone and channel."""
         with self._reading() as connection:
             return store.queries.tallies(connection, selection)
 
-    def groups(self, selection: Selection = _PENDING, *, limit: int = 50) -> list[grouping.Group]:
+    def groups(self, selection: Selection = _UNDECIDED, *, limit: int = 50) -> list[grouping.Group]:
         """The first `limit` groups of similar cases among the first 1,000 in the order of work."""
         with self._reading() as connection:
             groups = grouping.group(store.queries.sketches(connection, selection, _MOST_GROUPED), limit)
@@ -135,23 +135,44 @@ class ReviewQueue:
         with self._reading() as connection:
             return store.decisions.history(connection, _as_list(case_id))
 
-    def resolve(self, case_id: str | Iterable[str], label: Label | str, *, reviewer: str | None = None) -> None:
-        """Decide that a case, or each of several, is "benign" or an "attack". A later decision replaces this one."""
+    def resolve(
+        self,
+        case_id: str | Iterable[str],
+        label: Label | str,
+        *,
+        reviewer: str | None = None,
+        was: Label | str | None = None,
+    ) -> None:
+        """Decide that a case, or each of several, is "benign" or an "attack". A later decision replaces this one.
+
+        `was` is the label that the reviewer saw, or "pending". If a colleague has changed one since, nothing is
+        decided and `StaleError` is raised.
+        """
         require_strings(reviewer=reviewer)
         label, ids = Label(label), _as_list(case_id)
         self.flush()
         # Under the writers' lock, so that a purge cannot come between finding the cases and deciding them.
         with self._deciding() as connection:
             found = store.queries.by_id(connection, ids)
+            if was is not None:
+                _require_unchanged(ids, found, was)
             self._require(ids, found)
             made = [Decision(case_id=id_, scope=found[id_].scope, label=label, reviewer=reviewer) for id_ in ids]
             store.decisions.record(connection, made)
 
-    def undo(self, case_id: str | Iterable[str], *, reviewer: str | None = None) -> None:
-        """Take back the standing decision on a case, or on each of several. The one before it stands again."""
+    def undo(
+        self, case_id: str | Iterable[str], *, reviewer: str | None = None, was: Label | str | None = None
+    ) -> None:
+        """Take back the standing decision on a case, or on each of several. The one before it stands again.
+
+        `was` is as in `resolve`.
+        """
         require_strings(reviewer=reviewer)
+        ids = _as_list(case_id)
         with self._deciding() as connection:
-            store.decisions.undo(connection, _as_list(case_id), reviewer)
+            if was is not None:
+                _require_unchanged(ids, store.queries.by_id(connection, ids), was)
+            store.decisions.undo(connection, ids, reviewer)
 
     def merge(self, decisions: Iterable[Decision]) -> int:
         """Take in decisions made elsewhere, all or none. Returns how many differed from the standing ones."""
@@ -282,6 +303,12 @@ def _as_list(ids: str | Iterable[str]) -> list[str]:
     if wrong := [id_ for id_ in listed if not isinstance(id_, str)]:
         raise TypeError(f"a case id must be a str, got {named(wrong[0])}")
     return listed
+
+
+def _require_unchanged(ids: list[str], found: Mapping[str, Case], was: Label | str) -> None:
+    label = None if was == PENDING else Label(was)
+    if not all(id_ in found and found[id_].label == label for id_ in ids):
+        raise StaleError("a case was decided or removed by someone else in the meantime, so nothing was changed")
 
 
 def _path_or_url(location: str | os.PathLike[str] | None) -> Path | str:

@@ -3,11 +3,14 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from guardrail import Guard, Policy, QueueError, ReviewQueue
+from guardrail.review import StaleError
 from tests.programs import on_both_stores
 from tests.review.parts import allowed_but_queued, eventually, start
 from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
@@ -247,3 +250,26 @@ def test_a_safe_text_that_the_policy_queues_keeps_its_beginning(queue):
     verdict = Guard(policy=policy, queue=queue).check(text, "document")
     assert (verdict.action, verdict.zone) == ("allow", "safe")
     assert [case.text for case in queue.pending()] == [text[:200]]
+
+
+@on_both_stores
+def test_of_reviewers_who_decide_at_the_same_moment_only_one_is_heard(guard, location):
+    case_id = guard.check(uncertain("tool"), "tool").case_id
+    start = threading.Barrier(6, timeout=60)
+
+    def decide(reviewer):
+        with ReviewQueue(location) as own:
+            start.wait()
+            try:
+                own.resolve(case_id, "benign", reviewer=reviewer, was="pending")
+            except StaleError:
+                return None
+            return reviewer
+
+    with ThreadPoolExecutor(6) as pool:
+        [heard] = filter(None, pool.map(decide, "abcdef"))
+    with pytest.raises(StaleError):
+        guard.queue.undo(case_id, was="attack")
+    assert [decision.reviewer for decision in guard.queue.history(case_id)] == [heard]
+    guard.queue.undo(case_id, was="benign")
+    assert guard.queue.get(case_id).label is None

@@ -2,14 +2,15 @@
 
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import typer
 from rich.console import Console
 
 from guardrail.cli.review import drawing
-from guardrail.review import Label, ReviewQueue, Selection
+from guardrail.review import Label, ReviewQueue, Selection, StaleError
+from guardrail.review.cases import PENDING
 from guardrail.review.showing import desk
 
 READING_SECONDS = 0.7
@@ -94,8 +95,8 @@ class Sitting:
 
     def _decide(self, sheet: desk.Sheet, members: list[str], label: Label) -> None:
         ids = [sheet.summary.id, *members]
-        if self._is_unchanged(ids, sheet.summary.label):
-            self._queue.resolve(ids, label, reviewer=self._reviewer)
+        with self._unless_stale():
+            self._queue.resolve(ids, label, reviewer=self._reviewer, was=sheet.summary.label or PENDING)
             self._made.append((ids, label))
             if not self._is_pending:
                 self._passed.update(ids)
@@ -103,15 +104,14 @@ class Sitting:
 
     def _undo(self) -> None:
         ids, label = self._made.pop()
-        if self._is_unchanged(ids, label):
-            self._queue.undo(ids, reviewer=self._reviewer)
+        with self._unless_stale():
+            self._queue.undo(ids, reviewer=self._reviewer, was=label)
             self._undone = ids
             self._console.print(f"\nundone: {len(ids)}")
 
-    def _is_unchanged(self, ids: list[str], label: Label | None) -> bool:
+    @contextmanager
+    def _unless_stale(self) -> Iterator[None]:
         try:
-            desk.require_unchanged(self._queue, ids, label)
-        except desk.StaleError as error:
+            yield
+        except StaleError as error:
             self._console.print(f"\n{error}", style="yellow")
-            return False
-        return True

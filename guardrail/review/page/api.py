@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from guardrail.review.cases import QueueError, Selection, UnknownCaseError
+from guardrail.review.cases import PENDING, QueueError, Selection, StaleError, UnknownCaseError
 from guardrail.review.queue import ReviewQueue
 from guardrail.review.showing import desk
 from guardrail.review.showing.markup import visible
@@ -21,7 +21,7 @@ from guardrail.verdict import Frozen, Label
 PAGE_SIZE = 50
 _OVERVIEW_DAYS = 30
 _MOST_IDS = 1_000
-_STATUSES = {desk.StaleError: 409, UnknownCaseError: 404, QueueError: 503}
+_STATUSES = {StaleError: 409, UnknownCaseError: 404, QueueError: 503}
 
 _Asked = TypeVar("_Asked", bound=BaseModel)
 
@@ -95,13 +95,11 @@ class Api:
         return overview | {"tallies": [tally._asdict() for tally in tallies], "decided": decided}
 
     def _decide(self, asked: _Deciding) -> object:
-        desk.require_unchanged(self._queue, asked.ids, asked.was)
-        self._queue.resolve(asked.ids, asked.label, reviewer=self._reviewer)
+        self._queue.resolve(asked.ids, asked.label, reviewer=self._reviewer, was=asked.was or PENDING)
         return {"ids": asked.ids}
 
     def _undo(self, asked: _Undoing) -> object:
-        desk.require_unchanged(self._queue, asked.ids, asked.was)
-        self._queue.undo(asked.ids, reviewer=self._reviewer)
+        self._queue.undo(asked.ids, reviewer=self._reviewer, was=asked.was or PENDING)
         return {"ids": asked.ids}
 
 

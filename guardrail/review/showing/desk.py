@@ -21,10 +21,6 @@ _ORIGIN = "source", "scope", "subject", "thread", "run"
 _COMPARED_CHARACTERS = 500_000  # for one group; members past it wait for a later turn
 
 
-class StaleError(ValueError):
-    """A case is no longer as the reviewer saw it."""
-
-
 class Entry(NamedTuple):
     """A case, with what its place in a list says of it."""
 
@@ -108,12 +104,6 @@ def sheet(case: Case, similar: Sequence[Case] = ()) -> Sheet:
         cocoten_score=case.cocoten_score,
         members=[_member(other, case, frozenset(readings)) for other in compared],
     )
-
-
-def require_unchanged(queue: ReviewQueue, ids: Sequence[str], label: Label | None) -> None:
-    """Before a decision or an undoing, so that neither overrules a colleague unawares."""
-    if {case.id for case in queue.find(ids) if case.label == label} != set(ids):
-        raise StaleError("a case was decided or removed by someone else in the meantime, so nothing was changed")
 
 
 def _member(case: Case, leader: Case, known: frozenset[str]) -> Member:
