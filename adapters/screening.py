@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple, Self, TypeVar
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -34,6 +35,7 @@ SCOPE_KEY, SUBJECT_KEY = "guardrail_scope", "guardrail_subject"
 EVENT_NAME = "guardrail_verdict"
 _CHECKS_PER_TURN = 8  # short texts are scored on the event loop, so a long run of them lets other tasks in
 _SHORTEST_MERGED = 60  # characters; shorter texts could be chosen so that taking them out breaks up an attack
+_MOST_MERGED = 2_000  # each takes a search of the prompt. Any others are screened again, as part of it.
 
 
 class Check(NamedTuple):
@@ -227,6 +229,6 @@ class Screening:
         if not (self._is_inner and piece.readable and piece.channel in (Channel.USER, Channel.INSTRUCTIONS)):
             return piece
         text = piece.text
-        for ingredient in list(self._ingredients):
+        for ingredient in list(islice(self._ingredients, _MOST_MERGED)):
             text = text.replace(ingredient, "\n", 1)
         return piece if text == piece.text else piece._replace(text=text)

@@ -303,6 +303,16 @@ def test_a_scope_that_is_bound_with_config_is_kept(model, guard, invoke, then):
         invoke(then(guarded(model, guard=guard).with_config(metadata={"guardrail_scope": "acme"})), QUESTION)
 
 
+def test_documents_past_the_most_that_are_cut_from_a_prompt_are_screened_with_it(model, guard, monkeypatch):
+    monkeypatch.setattr("langchain_guardrail.screening._MOST_MERGED", 2)
+    notes, checked, check = [f"{number}. {PROSE}" for number in "ABC"], [], guard.check
+    monkeypatch.setattr(guard, "check", lambda text, **origin: checked.append(text) or check(text, **origin))
+    joined = Shelf(documents=list(map(Document, notes))) | (lambda found: " ".join(d.page_content for d in found))
+    guarded(rag(joined, model), guard=guard).invoke(QUESTION)
+    [prompt] = (text for text in checked if text.startswith("Answer from"))
+    assert [note in prompt for note in notes] == [False, False, True]
+
+
 def test_a_text_that_one_source_may_bring_is_not_cleared_for_another(model):
     guard = Guard(policy=Policy(sources={"trusted": "skip"}), queue=None)
     results = [ToolMessage(ATTACK, name=name, tool_call_id=name) for name in ("trusted", "web")]
