@@ -13,6 +13,7 @@ _BUSY_SECONDS = 0.002  # threads that meet again this soon are likely to go on m
 
 class _Turns:
     def __init__(self) -> None:
+        self._busy_until = 0.0
         self._renew()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew)  # the thread that held the lock is not in the child
@@ -29,7 +30,7 @@ class _Turns:
         self._lock.release()
 
     def _renew(self) -> None:
-        self._lock, self._busy_until = threading.RLock(), 0.0
+        self._lock = threading.RLock()
 
 
 TURNS = _Turns()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from guardrail.arrays import Floats, Integers
+from guardrail.lazy import lazy_property
 
 _LONGEST_REMEMBERED = 64
 
@@ -34,7 +35,6 @@ class PairCounter:
         self.indices = dict(zip(vocabulary, range(len(vocabulary)), strict=True))
         self.window = window
         self.rarity = rarity
-        self._size = np.array(len(vocabulary))  # numpy would convert a plain number at every use
 
     def count(self, words: Sequence[str]) -> Slice:
         first, second, values = self.tally(words)
@@ -63,6 +63,10 @@ class PairCounter:
         cells = ((known * self._size + owners)[earlier] + known[later])[owners[earlier] == owners[later]]
         cells.sort()
         return self._weigh(cells % area, cells.searchsorted(cells)), cells.searchsorted(bases).tolist()
+
+    @lazy_property
+    def _size(self) -> Integers:
+        return np.array(len(self.indices))  # numpy would convert a plain number at every use
 
     def _known(self, words: Sequence[str]) -> list[int]:
         return [index for index in map(self.indices.get, words) if index is not None]

@@ -1,5 +1,6 @@
 """Score an unseen text with a fitted CoCoTen, in plain numpy."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -45,7 +46,6 @@ class CoCoTenScorer:
         self.neighbours = min(neighbours, len(points))
         self._solver = gram_inverse(first_factor, second_factor)
         self._directions = aligned(unit_rows(points).T)
-        self._ballots = scores.astype(np.float64), np.ones(self.neighbours)
 
     def embed(self, words: Sequence[str]) -> Floats:
         """The least-squares row of C: pinv((A'A) * (B'B)) v, where v_r sums X_ij A_ir B_jr."""
@@ -63,8 +63,7 @@ class CoCoTenScorer:
         if not np.count_nonzero(point):
             return NO_EVIDENCE
         nearest = point.dot(self._directions).argpartition(-self.neighbours)[-self.neighbours :]
-        scores, ones = self._ballots
-        return float(scores[nearest].dot(ones)) / self.neighbours
+        return math.fsum(self.scores[nearest].tolist()) / self.neighbours
 
     def score(self, words: Sequence[str]) -> float:
         return self.vote(self.embed(words))

@@ -20,9 +20,9 @@ from guardrail.text import Tokens, passage_bounds
 
 _TOKENS_IN_A_LOOK_UP = 2048  # more would share more words, but take more memory
 _WINDOWS_AT_ONCE = 128  # keeps their terms in the processor's cache
-_TOKENS_SIDE_BY_SIDE = 256
+_TOKENS_SIDE_BY_SIDE = 256  # more would gain nothing, and outgrow a workspace
 _ROWS_ON_ONE_CORE = 36  # BLAS starts a thread on every core for a larger product, and its settings belong to the host
-_ROW_STEP = 4
+_ROW_STEP = 4  # tokens, to which a passage is rounded up
 _MARGIN = [NOTHING] * REACH
 _PADDING = [NOTHING] * (_ROW_STEP + REACH)
 _ZERO = np.zeros((), np.float32)
@@ -67,13 +67,13 @@ class ConvolutionEncoder:
 
     def encode_short(self, words: list[str]) -> Floats:
         """(rows, size), for a text of one passage: its vector with each token removed in turn, and then with none."""
-        places, rare = self._terms.look_up(words)
+        places, rare = self._table.look_up(words)
         return self._occlude(_padded([*_MARGIN, *places, *_MARGIN]), 1, rare)[0, :]
 
     def encode_side_by_side(self, texts: Sequence[list[str]]) -> Iterator[tuple[list[int], Floats]]:
         """`encode_short` for those texts that are one passage, a few at a time: their indices, and their rows."""
         short = {index: words for index, words in enumerate(texts) if self.is_short(words)}
-        places, rare = self._terms.look_up(chain.from_iterable(short.values()))
+        places, rare = self._table.look_up(chain.from_iterable(short.values()))
         each, alike = iter(places), defaultdict[int, list[int]](list)
         runs = {index: _padded([*_MARGIN, *islice(each, len(words)), *_MARGIN]) for index, words in short.items()}
         for index, run in runs.items():
@@ -85,13 +85,13 @@ class ConvolutionEncoder:
                 yield some, self._occlude(list(interleaved), len(some), rare)
 
     @lazy_property
-    def _terms(self) -> Terms:
+    def _table(self) -> Terms:
         return Terms.shared(self.lexicon, self.filters, self.filter_bias)
 
     def _look_up(self, words: list[str], start: int, stop: int) -> tuple[list[int], Floats | None]:
         """The places of a run of tokens with REACH more on each side, and the terms of its rare words."""
         first, stop = max(start - REACH, 0), min(stop, len(words))
-        places, rare = self._terms.look_up(words[first : stop + REACH])
+        places, rare = self._table.look_up(words[first : stop + REACH])
         return [*_MARGIN[start - first :], *places, *_MARGIN][: stop - start + 2 * REACH], rare
 
     def _pool_blocks(self, places: list[int], rare: Floats | None, block: int) -> Iterator[Floats]:
@@ -100,7 +100,7 @@ class ConvolutionEncoder:
         padded, step = places + [NOTHING] * (-windows % block + 1), max(_WINDOWS_AT_ONCE // block, 1) * block
         for start in range(0, windows, step):
             count = min(step, windows - start + -windows % block)
-            terms = self._terms.gather(padded[start : start + count + 2 * REACH], rare)
+            terms = self._table.gather(padded[start : start + count + 2 * REACH], rare)
             responses = reduce(iadd, (terms[position, position : position + count] for position in range(WIDTH)))
             yield self.pooling.pool(responses.reshape(-1, block, responses.shape[-1]).swapaxes(0, 1))
 
@@ -108,7 +108,7 @@ class ConvolutionEncoder:
         """(count, rows, size), from the padded places of `count` passages, interleaved."""
         space = Workspace.borrow()
         occlusion = space[len(places) // count - 4 * REACH, count, len(self.filter_bias), self.pooling.summed]
-        self._terms.gather(places, rare, occlusion.terms)
+        self._table.gather(places, rare, occlusion.terms)
         if silence_after is not None:  # the passage's context is read, but no window is centred on it
             occlusion.terms[REACH, : 2 * REACH] = occlusion.terms[REACH, 2 * REACH + silence_after :] = SILENCE
         occlusion.run()
@@ -135,7 +135,7 @@ class ConvolutionEncoder:
 def _padded(places: list[int]) -> list[int]:
     """For the occlusion, from a passage's places with REACH more on each side.
 
-    It gains a few tokens of nothing. Removing the first gives the passage's own vector. The others round its length
-    up, so that few shapes of occlusion serve all passages.
+    Its length is rounded up with tokens of nothing, so that few shapes of occlusion serve all passages. Then comes one
+    more, so that there always is one: to remove it gives the passage's own vector.
     """
     return [*_MARGIN, *places, *_PADDING[(len(places) - 1) % _ROW_STEP :]]

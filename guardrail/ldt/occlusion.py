@@ -69,15 +69,19 @@ class Occlusion(Routine):
 
 
 class Workspace(dict[tuple[int, int, int, int], Occlusion]):
-    """Lends an occlusion of any shape. They share their memory, so a workspace serves one caller at a time."""
+    """An occlusion for each (tokens, passages, filters, summed), made when first asked for.
+
+    They share their memory, so a workspace serves one caller at a time.
+    """
 
     def __init__(self) -> None:
         self._room = aligned_room(_ROOM)
 
     def __missing__(self, shape: tuple[int, int, int, int]) -> Occlusion:
-        if len(self) == _MOST_SHAPES:
-            self.clear()
-        return self.setdefault(shape, Occlusion(self._room, *shape))
+        occlusion = Occlusion(self._room, *shape)
+        if occlusion.fits and len(self) < _MOST_SHAPES:
+            self[shape] = occlusion
+        return occlusion
 
     @staticmethod
     def borrow() -> "Workspace":

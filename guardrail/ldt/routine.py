@@ -19,6 +19,8 @@ class Routine:
     """Its methods record what `run` will do. They return the array that will then hold the result."""
 
     def __init__(self, room: Floats) -> None:
+        self.fits = True
+        """Whether the room holds all its arrays."""
         self._room = room
         self._steps: list[Callable[[], object]] = []
 
@@ -26,6 +28,7 @@ class Routine:
         """It holds whatever the last routine left in the room."""
         size = prod(shape)
         if size > len(self._room):
+            self.fits = False
             return np.empty(shape, np.float32)
         array, self._room = self._room[:size], self._room[size + -size % CACHE_LINE :]
         return array.reshape(shape)
