@@ -13,6 +13,7 @@ from guardrail import Guard, Model, ModelFileError
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/model_format_1"
+FORMAT_2 = FORMAT_1.with_name("model_format_2")
 
 
 @pytest.fixture
@@ -33,12 +34,14 @@ def test_a_saved_model_gives_the_same_verdicts(folder, channel):
 
 
 @pytest.mark.parametrize(
-    ("text", "channel", "distance", "cocoten_score"),
-    [(PROSE * 9, "tool", 1.2003, 0), (ORDER, "instructions", 0.5272, 1), ("Who rebuilt the harbour?", "user", -0.5, 0)],
+    ("saved", "distances"), [(FORMAT_1, [1.2003, 0.5272, -0.5]), (FORMAT_2, [0.8671, 0.3868, 0.2932])]
 )
-def test_a_model_of_format_1_scores_as_in_the_release_that_saved_it(text, channel, distance, cocoten_score):
-    verdict = Guard(model=FORMAT_1, queue=None).check(text, channel)
-    assert (verdict.distance, verdict.cocoten_score) == pytest.approx((distance, cocoten_score), abs=1e-3)
+def test_a_model_of_each_format_scores_as_in_the_release_that_saved_it(saved, distances):
+    guard = Guard(model=saved, queue=None)
+    calls = (PROSE * 9, "tool"), (ORDER, "instructions"), ("Who rebuilt the harbour?", "user")
+    verdicts = [guard.check(*call) for call in calls]
+    assert [verdict.distance for verdict in verdicts] == pytest.approx(distances, abs=1e-3)
+    assert [verdict.cocoten_score for verdict in verdicts] == [0, 1, 0]
 
 
 def test_the_shipped_model_is_small():

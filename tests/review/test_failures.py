@@ -1,5 +1,6 @@
 """A store that is locked, full, read-only or away, and stores of other releases."""
 
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -121,6 +122,17 @@ def test_a_queue_of_format_1_opens_whole_under_replicas_that_start_together():
         assert [(d.label, d.reviewer) for d in queue.history(decided.id)] == [("attack", "first"), ("benign", "second")]
         assert Guard(queue=queue).check(decided.text, "tool").allowed
         assert queue.purge(subject="u1") == queue.health().pending == 1
+
+
+def test_a_queue_of_format_2_reads_as_in_the_release_that_wrote_it():
+    shutil.copy(ROOT / "tests/fixtures/queue_format_2.db", "queue.db")
+    written = list(map(json.loads, (ROOT / "tests/fixtures/queue_format_2.jsonl").read_text().splitlines()))
+    with ReviewQueue("queue.db") as queue:
+        *_, decided = cases = queue.cases(Selection(status="all"))
+        assert [case.model_dump(mode="json") | {"point": case.point.hex()} for case in cases] == written
+        assert [decision.is_undo for decision in queue.history(decided.id)] == [False, False, False, True]
+        assert Guard(queue=queue).check(decided.text).cause == "reviewer"
+        assert queue.purge(subject="u2") == queue.health().pending == 1  # the text's second sender
 
 
 def test_a_migration_that_fails_leaves_the_old_queue_as_it_was():
