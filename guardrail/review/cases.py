@@ -11,6 +11,7 @@ from guardrail.ldt.zones import Zone
 from guardrail.verdict import Action, Cause, Frozen, Label, Span, digest_of
 
 PENDING = "pending"
+"""Stands for the label of a case that has none."""
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
 """A time with no zone is in UTC, as are all that the queue shows."""
 

@@ -306,8 +306,9 @@ def _as_list(ids: str | Iterable[str]) -> list[str]:
 
 
 def _require_unchanged(ids: list[str], found: Mapping[str, Case], was: Label | str) -> None:
-    label = None if was == PENDING else Label(was)
-    if not all(id_ in found and found[id_].label == label for id_ in ids):
+    if was not in (*Label, PENDING):
+        raise ValueError(f"was must be 'pending', 'benign' or 'attack', got {named(was)}")
+    if not all(id_ in found and (found[id_].label or PENDING) == was for id_ in ids):
         raise StaleError("a case was decided or removed by someone else in the meantime, so nothing was changed")
 
 

@@ -270,6 +270,8 @@ def test_of_reviewers_who_decide_at_the_same_moment_only_one_is_heard(guard, loc
         [heard] = filter(None, pool.map(decide, "abcdef"))
     with pytest.raises(StaleError):
         guard.queue.undo(case_id, was="attack")
+    with pytest.raises(ValueError, match="was must be 'pending'"):
+        guard.queue.undo(case_id, was="Pending")
     assert [decision.reviewer for decision in guard.queue.history(case_id)] == [heard]
     guard.queue.undo(case_id, was="benign")
     assert guard.queue.get(case_id).label is None

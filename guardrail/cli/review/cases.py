@@ -12,6 +12,7 @@ import typer
 from guardrail.cli import common
 from guardrail.cli.review import options
 from guardrail.review import Case, Label, ReviewQueue, Selection
+from guardrail.review.cases import PENDING
 from guardrail.review.showing import desk, markup
 
 CaseIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `review list` prints them.")]
@@ -70,7 +71,7 @@ def undo(case_ids: CaseIds, reviewer: options.ReviewerOption = None, queue: comm
         store.undo(case_ids, reviewer=options.reviewer_or_user(reviewer))
         labels = {decision.case_id: decision.label for decision in store.history(case_ids)}  # the latest of each
         for case_id in dict.fromkeys(case_ids):
-            print(case_id, labels[case_id] or "pending")
+            print(case_id, labels[case_id] or PENDING)
 
 
 def purge(

@@ -56,6 +56,6 @@ class Database:
         try:
             yield
         except (OSError, SQLAlchemyError) as error:
-            # The first line only: PostgreSQL's details can quote a row.
+            # The first line only, and no chained error: PostgreSQL's details can quote a row.
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise QueueError(f"the review queue at {self.backend.name} cannot be used: {cause}") from error
+            raise QueueError(f"the review queue at {self.backend.name} cannot be used: {cause}") from None

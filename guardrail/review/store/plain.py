@@ -4,6 +4,7 @@ SQLAlchemy takes milliseconds to compile a statement on first use, and later fiv
 """
 
 from collections.abc import Sequence
+from contextlib import closing
 from operator import itemgetter
 from typing import Any
 
@@ -15,16 +16,18 @@ from guardrail.review.store.rows import Row
 
 def run(connection: Connection, sql: str, *rows: Sequence[Any]) -> Sequence[Any]:
     """Run a statement once for each row of values, and return what it selects. It has `?` for each value."""
-    dialect = connection.dialect
+    dialect, driver = connection.dialect, connection.connection
     sql = sql if dialect.paramstyle == "qmark" else sql.replace("?", "%s")
     try:
-        cursor = connection.connection.cursor()
-        if len(rows) > 1:
-            cursor.executemany(sql, rows)
-        else:
-            cursor.execute(sql, *rows)
-        return cursor.fetchall() if cursor.description else ()
+        with closing(driver.cursor()) as cursor:
+            if len(rows) > 1:
+                cursor.executemany(sql, rows)
+            else:
+                cursor.execute(sql, *rows)
+            return cursor.fetchall() if cursor.description else ()
     except dialect.loaded_dbapi.Error as error:
+        if dialect.is_disconnect(error, driver, None):
+            connection.invalidate()  # or the rollback would fail too, and hide this error
         raise DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error) from error
 
 
