@@ -34,6 +34,7 @@ def aligned_room(size: int) -> Floats:
 
 
 def aligned(values: Floats) -> Floats:
+    """A copy that starts on a cache line."""
     copy = aligned_room(values.size).reshape(values.shape)
     copy[...] = values
     return copy

@@ -38,20 +38,17 @@ class PairCounter:
 
     def count(self, words: Sequence[str]) -> Slice:
         first, second, values = self.tally(words)
-        kept = values.nonzero()
-        return Slice(first[kept], second[kept], values[kept] / self.length_of(values))
+        return Slice(first, second, values / self.length_of(values))
 
     def length_of(self, values: Floats) -> float:
         """What the values of one slice are divided by."""
         return 1 if self.rarity is None else math.sqrt(values.dot(values)) or 1
 
     def tally(self, words: Sequence[str]) -> Slice:
-        """The slice, not yet scaled, with an entry for every occurrence of a pair. All but the first have value 0."""
+        """The slice, not yet scaled."""
         known = np.array(self._known(words), np.int64)
         earlier, later = (_short_places if len(known) <= _LONGEST_REMEMBERED else _places)(len(known), self.window)
-        cells = (known * self._size)[earlier] + known[later]
-        cells.sort()
-        return self._weigh(cells, cells.searchsorted(cells))
+        return self._weigh(*_counted((known * self._size)[earlier] + known[later]))
 
     def tally_many(self, texts: Sequence[Sequence[str]]) -> tuple[Slice, list[int]]:
         """The texts' tallies end to end, and where each starts and the last ends."""
@@ -60,9 +57,9 @@ class PairCounter:
         earlier, later = _places(len(known), self.window)
         bases = np.arange(len(texts) + 1) * area  # which keep each text's cells apart
         owners = bases[:-1].repeat(list(map(len, each)))
-        cells = ((known * self._size + owners)[earlier] + known[later])[owners[earlier] == owners[later]]
-        cells.sort()
-        return self._weigh(cells % area, cells.searchsorted(cells)), cells.searchsorted(bases).tolist()
+        pairs = (known * self._size + owners)[earlier] + known[later]
+        cells, counts = _counted(pairs[owners[earlier] == owners[later]])
+        return self._weigh(cells % area, counts), cells.searchsorted(bases).tolist()
 
     @lazy_property
     def _size(self) -> Integers:
@@ -71,12 +68,23 @@ class PairCounter:
     def _known(self, words: Sequence[str]) -> list[int]:
         return [index for index in map(self.indices.get, words) if index is not None]
 
-    def _weigh(self, cells: Integers, first_occurrences: Integers) -> Slice:
+    def _weigh(self, cells: Integers, counts: Integers) -> Slice:
         first, second = np.divmod(cells, self._size)
-        values = np.bincount(first_occurrences, None, len(cells)).astype(np.float32)
+        values = counts.astype(np.float32)
         if self.rarity is not None:
             values = np.log1p(values) * self.rarity[first] * self.rarity[second]
         return Slice(first, second, values)
+
+
+def _counted(cells: Integers) -> tuple[Integers, Integers]:
+    """As `np.unique` with counts, which for a short passage takes twice as long. It sorts `cells` in place."""
+    cells.sort()
+    is_edge = np.empty(len(cells) + 1, bool)
+    is_edge[0] = is_edge[-1] = True
+    np.not_equal(cells[1:], cells[:-1], is_edge[1:-1])
+    [edges] = is_edge.nonzero()
+    starts = edges[:-1]
+    return cells[starts], edges[1:] - starts
 
 
 def _places(count: int, window: int) -> tuple[Integers, Integers]:

@@ -9,7 +9,7 @@ from operator import iadd
 
 import numpy as np
 
-from guardrail.arrays import Floats
+from guardrail.arrays import Floats, rectify
 from guardrail.lazy import lazy_property
 from guardrail.ldt.encoder import Encoding
 from guardrail.ldt.lexicon import Lexicon
@@ -25,7 +25,6 @@ _ROWS_ON_ONE_CORE = 36  # BLAS starts a thread on every core for a larger produc
 _ROW_STEP = 4  # tokens, to which a passage is rounded up
 _MARGIN = [NOTHING] * REACH
 _PADDING = [NOTHING] * (_ROW_STEP + REACH)
-_ZERO = np.zeros((), np.float32)
 
 
 @dataclass(frozen=True)
@@ -105,11 +104,15 @@ class ConvolutionEncoder:
             yield self.pooling.pool(responses.reshape(-1, block, responses.shape[-1]).swapaxes(0, 1))
 
     def _occlude(self, places: list[int], count: int, rare: Floats | None, silence_after: int | None = None) -> Floats:
-        """(count, rows, size), from the padded places of `count` passages, interleaved."""
+        """(count, rows, size), from the padded places of `count` passages, interleaved.
+
+        Around a whole text lies NOTHING, which silences its own windows. Around a passage of a longer one lie words,
+        which are read but must have no window centred on them. `silence_after` is then the passage's length.
+        """
         space = Workspace.borrow()
         occlusion = space[len(places) // count - 4 * REACH, count, len(self.filter_bias), self.pooling.summed]
         self._table.gather(places, rare, occlusion.terms)
-        if silence_after is not None:  # the passage's context is read, but no window is centred on it
+        if silence_after is not None:
             occlusion.terms[REACH, : 2 * REACH] = occlusion.terms[REACH, 2 * REACH + silence_after :] = SILENCE
         occlusion.run()
         vectors = self._activate(occlusion.pools)
@@ -128,8 +131,7 @@ class ConvolutionEncoder:
             starts = range(0, pools.shape[-2], _ROWS_ON_ONE_CORE)
             hidden = np.concatenate([pools[..., at : at + _ROWS_ON_ONE_CORE, :] @ self.dense for at in starts], axis=-2)
         hidden += self.dense_bias
-        np.maximum(hidden, _ZERO, out=hidden)
-        return hidden
+        return rectify(hidden)
 
 
 def _padded(places: list[int]) -> list[int]:

@@ -11,8 +11,8 @@ from guardrail.lazy import lazy_property
 from guardrail.text import Speller
 
 UNKNOWN = -1
-# A trigram's hash is ((first * a + second) * b + third) * c, in 32 bits.
-_HASH_FACTORS = np.array([0xC2B2AE3D, 0x85EBCA77, 0x9E3779B1], np.uint32).cumprod(dtype=np.uint32)[::-1].copy()
+_A, _B, _C = 0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D
+_HASH_FACTORS = np.array([_A * _B * _C % 2**32, _B * _C % 2**32, _C], np.uint32)  # for a trigram's three characters
 
 
 class Lexicon:
@@ -52,6 +52,6 @@ class Lexicon:
 def trigrams(words: Sequence[str], bucket_count: int) -> tuple[NDArray[np.uint32], Integers]:
     """The buckets of the trigram around each character of each word, and how many belong to each word."""
     codes = code_points(f" {' '.join(words)} ")
-    hashes = np.correlate(codes, _HASH_FACTORS)[: len(codes) - 2]
+    hashes = np.correlate(codes, _HASH_FACTORS)[: len(codes) - 2]  # with no words, there are none
     buckets = (hashes[codes[1:-1] != ord(" ")] >> 12) % bucket_count  # the low bits of a product are poorly mixed
     return buckets, np.fromiter(map(len, words), np.int64, len(words))

@@ -64,8 +64,10 @@ class Occlusion(Routine):
             runs, reach = join(runs[:-reach], runs[reach:], next(rooms)[: len(runs) - reach]), 2 * reach
             if bit == "1":
                 runs, reach = join(runs[:-1], ring[reach:], runs[:-1]), reach + 1
-        first, second = join(closed[:2], closed[2:], closed[:2])
-        return join(join(first, second, first), runs, first)
+        pools, others = closed[0, :], join(closed[:REACH], closed[REACH:], closed[:REACH])[1:]
+        for other in (*others, runs):
+            join(pools, other, pools)
+        return pools
 
 
 class Workspace(dict[tuple[int, int, int, int], Occlusion]):

@@ -48,7 +48,7 @@ class Routine:
         return result
 
     def rectify(self, values: Floats) -> Floats:
-        """Make negative values 0, in place. `maximum` is three times as fast with an array as with a number."""
+        """Make negative values 0, in place. Against an array of zeros, that takes half as long as with `clip`."""
         for start in range(0, values.size, len(_ZEROS)):
             some = values.reshape(-1)[start : start + len(_ZEROS)]
             self.apply(np.maximum, some, _ZEROS[: len(some)], some)

@@ -17,7 +17,8 @@ from guardrail.turns import TURNS
 from guardrail.verdict import Explanation, Span, TokenEffect, merged
 
 _DECIDING_TOKENS = 5
-_MOST_TOKENS_IN_A_TURN = 4_000  # a few milliseconds, for which other threads may have to wait
+# Other threads may have to wait for a turn to end. One of this size takes 2 ms, and a hostile one several times that.
+_TURN_TOKENS, _TURN_CHARACTERS = 2_000, 10_000
 _FOLDED_AT_ONCE = 32  # texts, whose pairs then stay in the processor's cache
 
 
@@ -64,7 +65,7 @@ class Detector:
         return self.examine_tokens(self.tokens(text))
 
     def examine_tokens(self, tokens: Tokens) -> Finding:
-        with TURNS if len(tokens.words) <= _MOST_TOKENS_IN_A_TURN else nullcontext():
+        with TURNS if len(tokens.words) <= _TURN_TOKENS and len(tokens.text) <= _TURN_CHARACTERS else nullcontext():
             return self._examine(tokens, self.ldt.diagnose(tokens))
 
     def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:

@@ -17,7 +17,9 @@ from guardrail.text.draft import Draft, shape_table
 
 MOST_LAYERS = 8  # of encodings within encodings; the training data has two at most, a tracked link four
 _TEXT_SHARE = 0.9  # of decoded bytes that must be text, or they are a hash, a key or a picture
-_CONTROL_BYTES = bytes([*range(9), *range(14, 32), 127])
+CONTROL_BYTES = bytes([*range(9), *range(14, 32), 127])
+LONG_RUN = b"a" * 16  # the shape of the shortest run of hex or base64 that is decoded
+SPACED_BYTES = 7  # that come before the last, in the shortest run of spaced hex
 
 _ESCAPE = re.compile(
     r"""\\\\*(?:
@@ -99,12 +101,16 @@ def _decode_layer(draft: Draft) -> bool:
     if "%" in draft.text:
         draft.rewrite(_PILED_PERCENT, lambda _: "%25")
         changed |= draft.rewrite(_PERCENT, lambda run: unquote(run[0]))
-    has_long_run = draft.has_shape(_BASE64_SHAPE, b"a" * 16)
-    has_long_hex = has_long_run and (draft.has_shape(_HEX_SHAPE, b"a" * 16) or draft.has_shape(_HEX_SHAPE, b"aa  " * 7))
-    if has_long_hex or draft.has_shape(_HEX_SHAPE, b"aa " * 7) or "0x" in draft.text:
+    has_long_run = draft.has_shape(_BASE64_SHAPE, LONG_RUN)
+    has_long_hex = has_long_run and (
+        draft.has_shape(_HEX_SHAPE, LONG_RUN) or draft.has_shape(_HEX_SHAPE, b"aa  " * SPACED_BYTES)
+    )
+    if has_long_hex or draft.has_shape(_HEX_SHAPE, b"aa " * SPACED_BYTES) or "0x" in draft.text:
         changed |= draft.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :,]", "", run[0]))))
     if has_long_run:
-        changed |= draft.replace(_base64_runs(draft, 16), lambda run: _if_text(_base64_bytes(run[0]), share=1))
+        changed |= draft.replace(
+            _base64_runs(draft, len(LONG_RUN)), lambda run: _if_text(_base64_bytes(run[0]), share=1)
+        )
     if draft.beyond_ascii and _INVISIBLE_TEXT.search(draft.beyond_ascii):
         changed |= draft.rewrite(_TAGS, _untag)
         changed |= draft.rewrite(_SELECTORS, _unselect)
@@ -162,5 +168,5 @@ def _base64_bytes(run: str) -> bytes:
 
 
 def _if_text(data: bytes, share: float = _TEXT_SHARE) -> str | None:
-    text = data.translate(None, _CONTROL_BYTES).decode(errors="ignore")
+    text = data.translate(None, CONTROL_BYTES).decode(errors="ignore")
     return text if len(text.encode()) >= share * len(data) else None

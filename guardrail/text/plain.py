@@ -5,15 +5,13 @@ To ask each mend in turn would take longer than to split the text. A new mend of
 
 import string
 
+from guardrail.text.decoding import CONTROL_BYTES, LONG_RUN, SPACED_BYTES
 from guardrail.text.draft import shape_table
 from guardrail.text.leetspeak import LEET_HINT, LEET_SHAPE
 from guardrail.text.spacing import LATIN_HINT, LETTER_SHAPE
 
-_CONTROLS = "".join(map(chr, (*range(9), *range(14, 32), 127)))
-_SHAPE = shape_table({"!": f"\\&%+{_CONTROLS}", "a": f"{string.ascii_letters}{string.digits}/_-"})
-_ESCAPE_OR_GAP = ord("!")
-_LONG_RUN = b"a" * 16  # base64, hex, or words glued together
-_SPACED_BYTES = b"aa." * 7
+_MARK = "m"  # what opens an escape, or stands for a space
+_SHAPE = shape_table({_MARK: f"\\&%+{CONTROL_BYTES.decode()}", "a": f"{string.ascii_letters}{string.digits}/_-"})
 
 
 def is_plain(text: str) -> bool:
@@ -22,9 +20,9 @@ def is_plain(text: str) -> bool:
     data = text.encode()
     shape = data.translate(_SHAPE)
     return not (
-        _ESCAPE_OR_GAP in shape
-        or shape.find(_LONG_RUN) >= 0
-        or shape.find(_SPACED_BYTES) >= 0
+        ord(_MARK) in shape
+        or shape.find(LONG_RUN) >= 0  # words that are glued together make one too
+        or shape.find(b"aa." * SPACED_BYTES) >= 0
         or "0x" in text
         or LEET_HINT.search(data.translate(LEET_SHAPE))
         or LATIN_HINT.search(data.translate(LETTER_SHAPE))
