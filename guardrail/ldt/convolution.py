@@ -13,7 +13,7 @@ from guardrail.arrays import Floats, rectify
 from guardrail.lazy import lazy_property
 from guardrail.ldt.encoder import Encoding
 from guardrail.ldt.lexicon import Lexicon
-from guardrail.ldt.occlusion import Workspace
+from guardrail.ldt.occlusion import TOKEN_STEP, Workspace
 from guardrail.ldt.pooling import REACH, WIDTH, Pooling
 from guardrail.ldt.terms import NOTHING, SILENCE, Terms
 from guardrail.text import Tokens, passage_bounds
@@ -22,9 +22,8 @@ _TOKENS_IN_A_LOOK_UP = 2048  # more would share more words, but take more memory
 _WINDOWS_AT_ONCE = 128  # keeps their terms in the processor's cache
 _TOKENS_SIDE_BY_SIDE = 256  # more would gain nothing, and outgrow a workspace
 _ROWS_ON_ONE_CORE = 36  # BLAS starts a thread on every core for a larger product, and its settings belong to the host
-_ROW_STEP = 4  # tokens, to which a passage is rounded up
 _MARGIN = [NOTHING] * REACH
-_PADDING = [NOTHING] * (_ROW_STEP + REACH)
+_PADDING = [NOTHING] * (TOKEN_STEP + REACH)
 
 
 @dataclass(frozen=True)
@@ -109,8 +108,8 @@ class ConvolutionEncoder:
         Around a whole text lies NOTHING, which silences its own windows. Around a passage of a longer one lie words,
         which are read but must have no window centred on them. `silence_after` is then the passage's length.
         """
-        space = Workspace.borrow()
-        occlusion = space[len(places) // count - 4 * REACH, count, len(self.filter_bias), self.pooling.summed]
+        space = Workspace.borrow(len(self.filter_bias), self.pooling.summed)
+        occlusion = space.occlusion(len(places) // count - 4 * REACH, count)
         self._table.gather(places, rare, occlusion.terms)
         if silence_after is not None:
             occlusion.terms[REACH, : 2 * REACH] = occlusion.terms[REACH, 2 * REACH + silence_after :] = SILENCE
@@ -140,4 +139,4 @@ def _padded(places: list[int]) -> list[int]:
     Its length is rounded up with tokens of nothing, so that few shapes of occlusion serve all passages. Then comes one
     more, so that there always is one: to remove it gives the passage's own vector.
     """
-    return [*_MARGIN, *places, *_PADDING[(len(places) - 1) % _ROW_STEP :]]
+    return [*_MARGIN, *places, *_PADDING[(len(places) - 1) % TOKEN_STEP :]]

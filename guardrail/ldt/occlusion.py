@@ -6,6 +6,7 @@ encoding it again, where the paper's method encodes it once a token.
 In every array the last three axes are tokens or windows, passages side by side, and filters.
 """
 
+from collections import defaultdict
 from functools import partial
 from itertools import accumulate, cycle
 
@@ -15,8 +16,11 @@ from guardrail.arrays import Floats, aligned_room
 from guardrail.ldt.pooling import REACH, WIDTH
 from guardrail.ldt.routine import Routine
 
+TOKEN_STEP = 4
+"""An occlusion has a multiple of this many tokens, and one more. Such lengths take the fewest doublings."""
+
+_USUAL_TOKENS = range(TOKEN_STEP + 1, 66, TOKEN_STEP)
 _ROOM = 900_000  # floats: the largest batch of the shipped model. Only the part that is used takes memory.
-_MOST_SHAPES = 500
 
 
 class Occlusion(Routine):
@@ -70,30 +74,31 @@ class Occlusion(Routine):
         return pools
 
 
-class Workspace(dict[tuple[int, int, int, int], Occlusion]):
-    """An occlusion for each (tokens, passages, filters, summed), made when first asked for.
+class Workspace:
+    """Occlusions for one kind of filters. They share their memory, so a workspace serves one caller at a time."""
 
-    They share their memory, so a workspace serves one caller at a time.
-    """
+    def __init__(self, filters: int, summed: int) -> None:
+        self._kind, self._room = (filters, summed), aligned_room(_ROOM)
+        self._occlusions: dict[tuple[int, int], Occlusion] = {}
+        for tokens in _USUAL_TOKENS:  # in one go they take a quarter of the time, and no later check waits for one
+            self.occlusion(tokens, 1)
 
-    def __init__(self) -> None:
-        self._room = aligned_room(_ROOM)
-
-    def __missing__(self, shape: tuple[int, int, int, int]) -> Occlusion:
-        occlusion = Occlusion(self._room, *shape)
-        if occlusion.fits and len(self) < _MOST_SHAPES:
-            self[shape] = occlusion
+    def occlusion(self, tokens: int, passages: int) -> Occlusion:
+        if (occlusion := self._occlusions.get((tokens, passages))) is None:
+            occlusion = Occlusion(self._room, tokens, passages, *self._kind)
+            if occlusion.fits:
+                self._occlusions[tokens, passages] = occlusion
         return occlusion
 
-    @staticmethod
-    def borrow() -> "Workspace":
+    @classmethod
+    def borrow(cls, filters: int, summed: int) -> "Workspace":
         try:
-            return _IDLE.pop()
+            return _IDLE[filters, summed].pop()
         except IndexError:
-            return Workspace()
+            return cls(filters, summed)
 
     def give_back(self) -> None:
-        _IDLE.append(self)
+        _IDLE[self._kind].append(self)
 
 
-_IDLE: list[Workspace] = []
+_IDLE = defaultdict[tuple[int, int], list[Workspace]](list)
