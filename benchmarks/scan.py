@@ -19,7 +19,6 @@ CORPORA = {
     "documents": ("document", "piarena_contexts inj_qa_contexts spamassassin_ham"),
     "prompts": ("user", "dolly bfcl_live arena_hard"),
 }
-SHARE_FOR_PROMPTS = 0.2  # of the megabytes, as they take longer for their size
 
 
 def write_corpus(path: Path, texts: list[str], megabytes: float) -> int:
@@ -48,8 +47,7 @@ def main(data: Path, megabytes: float) -> None:
     print("| corpus | rows | cores | seconds | CPU seconds | speed-up | memory, MB |\n|---|---|---|---|---|---|---|")
     for kind, (channel, sources) in CORPORA.items():
         texts = [row["text"] for name in sources.split() for row in read_rows(data / f"{name}.jsonl.gz")]
-        largest = megabytes * (SHARE_FOR_PROMPTS if kind == "prompts" else 1)
-        for size in (largest / 100, largest / 4, largest):
+        for size in (megabytes / 100, megabytes / 4, megabytes):
             with TemporaryDirectory() as folder:
                 corpus = Path(folder, "corpus.jsonl")
                 rows = write_corpus(corpus, texts, size)

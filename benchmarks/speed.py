@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from random import Random
-from statistics import median
+from statistics import mean, median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -57,6 +57,11 @@ def check_batches(guard: Guard, rows: list[Row]) -> None:
         guard.check_many([row["text"] for row in rows if row["channel"] == channel], channel)
 
 
+def explain(guard: Guard, rows: list[Row]) -> None:
+    for row in rows:
+        guard.explain(row["text"], row["channel"])
+
+
 def check_in_two_threads(guard: Guard, rows: list[Row]) -> None:
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(check, [guard, guard], [rows[::2], rows[1::2]]))
@@ -67,7 +72,7 @@ WAYS: dict[str, Callable[[Guard, list[Row]], object]] = {
     "acheck": lambda guard, rows: asyncio.run(check_async(guard, rows)),
     "check_many": check_batches,
     "check, from two threads": check_in_two_threads,
-    "explain": lambda guard, rows: [guard.explain(row["text"], row["channel"]) for row in rows],
+    "explain": explain,
 }
 AGENT = create_agent(MODEL)
 # The call without a guard, and what makes the call with one.
@@ -134,11 +139,9 @@ def main(folder: Path) -> None:
     peer.warmup_tier2()
 
     def theirs(band: list[Row]) -> float:
-        return sum(seconds(peer.defend_tool_result, {"content": row["text"]}, "documents_get") for row in band) / len(
-            band
-        )
+        return mean(seconds(peer.defend_tool_result, {"content": row["text"]}, "documents_get") for row in band)
 
-    peers = list(map(theirs, bands))
+    peers = [median(theirs(band) for _ in range(ROUNDS)) for band in bands]
     time.sleep(1)  # the peer's threads spin for a while after its last call
     print("| characters |", " | ".join(BANDS), "|\n" + "|---" * (len(BANDS) + 1) + "|")
     print("| the peer |", " | ".join(f"{each * 1e3:.1f} ms" for each in peers), "|")

@@ -25,9 +25,9 @@ from guardrail.verdict import Verdict
 Item = TypeVar("Item")
 
 # Work is counted in characters.
-_WORK_OF_A_CALL = 500
+_WORK_OF_A_CALL = 250
 _WORK_OF_A_BATCH = 200_000
-_WORK_WORTH_WORKERS = 15 * _WORK_OF_A_BATCH  # less is about done by the time that they have started
+_WORK_WORTH_WORKERS = 25 * _WORK_OF_A_BATCH  # less is about done by the time that they have started
 _BATCHES_AHEAD = 64  # for each worker
 _BATCH_SECONDS = 600  # joblib would wait for ever on a cluster that has lost all its workers
 _CONNECT_SECONDS = 10
