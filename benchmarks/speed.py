@@ -4,7 +4,8 @@ pip install ".[agents]" "stackone-defender[onnx]==0.9.4" "tokenizers<1"
 python benchmarks/speed.py FOLDER
 
 The texts are drawn from FOLDER's sets. Each is new to the guard, and the time to write the queue is counted. For a
-LangChain door, the time of the same call without a guard is taken off. Every figure is the median of five rounds.
+LangChain door, the time of the same call without a guard is taken off. Figures are medians of five rounds, and
+those of cold processes, which are started in turn, of 21.
 """
 
 import asyncio
@@ -30,7 +31,7 @@ from guardrail import Guard, Model
 from langchain_guardrail import GuardCallbackHandler, GuardError, guard_middleware, guarded
 
 BANDS = {"under 200": (0, 199, 600), "200 to 2,000": (200, 1999, 300), "2,000 to 10,000": (2000, 10_000, 80)}
-ROUNDS = 5
+ROUNDS, COLD_ROUNDS = 5, 21
 MODEL = FakeModel(responses=["Thank you."])
 FIRST_VERDICTS = {
     "the peer": "from stackone_defender import create_prompt_defense as create\n"
@@ -155,9 +156,9 @@ def main(folder: Path) -> None:
     for size in (100_000, 5_000_000):
         text = (clean * (size // len(clean) + 1))[:size]
         print(f"one text of {size:,} characters: {ours('check', [{'text': text, 'channel': 'document'}]):.2f} s")
-    for name, program in FIRST_VERDICTS.items():
-        spent, memory = map(median, zip(*(first_verdict(program) for _ in range(ROUNDS)), strict=True))
-        print(f"{name}, from a cold process: {spent:.2f} s, {memory:.0f} MB")
+    rounds = [list(map(first_verdict, FIRST_VERDICTS.values())) for _ in range(COLD_ROUNDS)]
+    for name, (spent, memory) in zip(FIRST_VERDICTS, np.median(rounds, axis=0), strict=True):
+        print(f"{name}, from a cold process: {spent:.3f} s, {memory:.0f} MB")
 
 
 if __name__ == "__main__":

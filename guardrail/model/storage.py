@@ -69,12 +69,11 @@ class Model:
             raise FileNotFoundError(f"there is no model at {folder}")
         manifest = _read_manifest(folder)
         try:
-            packed = (folder / _ARRAYS).read_bytes()
-            checksum = manifest.pop("sha256")
-            if checksum != _checksum(manifest, packed):
-                raise ValueError("its files do not match their checksum")
-            arrays = _read_arrays(packed)
-            del packed  # or it would add to the peak of memory
+            with (folder / _ARRAYS).open("rb") as packed:
+                checksum = manifest.pop("sha256")
+                if checksum != _checksum(manifest, packed):
+                    raise ValueError("its files do not match their checksum")
+                arrays = _read_arrays(packed)
             return cls(_unpack(manifest["heads"], arrays), checksum[:12])
         except Exception as error:  # zipfile and numpy have a dozen kinds of error for a damaged file
             problem = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -86,7 +85,7 @@ class Model:
         packed = io.BytesIO()
         np.savez(packed, **arrays)
         manifest = {"format": FORMAT, "version": FORMAT_VERSION, "heads": heads}
-        manifest["sha256"] = _checksum(manifest, packed.getvalue())
+        manifest["sha256"] = _checksum(manifest, packed)
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _ARRAYS).write_bytes(packed.getvalue())
@@ -111,21 +110,22 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     raise ModelFileError(f"{folder} is not a {FORMAT}: its {_MANIFEST} belongs to something else")
 
 
-def _read_arrays(packed: bytes) -> dict[str, Any]:
-    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+def _read_arrays(packed: io.BufferedReader) -> dict[str, Any]:
+    with zipfile.ZipFile(packed) as archive:
         members = archive.infolist()
     is_stored = all(member.compress_type == zipfile.ZIP_STORED for member in members)
-    if not is_stored or sum(member.compress_size for member in members) > len(packed):
+    if not is_stored or sum(member.compress_size for member in members) > packed.seek(0, os.SEEK_END):
         raise ValueError(f"{_ARRAYS} is compressed or overlaps itself, so it could unpack to any size")
-    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+    packed.seek(0)
+    with np.load(packed, allow_pickle=False) as arrays:
         return dict(arrays)
 
 
-def _checksum(manifest: dict[str, Any], packed: bytes) -> str:
+def _checksum(manifest: dict[str, Any], packed: io.BufferedReader | io.BytesIO) -> str:
     """Over the manifest's values, not its bytes, so that a checkout with other line endings still loads."""
-    checksum = hashlib.sha256(json.dumps(manifest, sort_keys=True).encode())
-    checksum.update(packed)
-    return checksum.hexdigest()
+    return hashlib.file_digest(
+        packed, lambda: hashlib.sha256(json.dumps(manifest, sort_keys=True).encode())
+    ).hexdigest()
 
 
 def _pack(detectors: Mapping[Head, Detector]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -5,6 +5,7 @@ import binascii
 import codecs
 import math
 import re
+from itertools import filterfalse
 
 from guardrail.text.decoding import decode_word
 from guardrail.text.draft import Draft
@@ -47,7 +48,7 @@ def telltales(words: list[str]) -> frozenset[str]:
     # Folding makes all digits alike, so short hex would match every other identifier.
     encoded = [*map(base64.b64encode, spellings), *(binascii.hexlify(word) for word in spellings if len(word) > 4)]
     tokens = fold(f"{_rot13(' '.join(words))} {b' '.join(encoded).decode().replace('=', '')}").split()
-    return frozenset(token for token in tokens if not token.isdigit())
+    return frozenset(filterfalse(str.isdigit, tokens))
 
 
 def _rot13(text: str) -> str:

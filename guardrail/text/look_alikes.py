@@ -50,14 +50,16 @@ def read_look_alikes(draft: Draft, vocabulary: Vocabulary) -> None:
 def latin_twins() -> tuple[dict[str, str], re.Pattern[str]]:
     """The Latin letters that each foreign one may stand for, the likeliest first, and a pattern for the rest."""
     # The package's own loader imports an HTTP client, which takes longer than reading the file.
-    confusables = json.loads(files(confusable_homoglyphs).joinpath("confusables.json").read_bytes())
+    data = files(confusable_homoglyphs).joinpath("confusables.json").read_bytes()
+    # Each twin is cut down to its character at once, or their dictionaries would set off a full garbage collection.
+    confusables = json.loads(data, object_hook=lambda entry: entry["c"] if isinstance(entry["c"], str) else entry)
 
     def twins(character: str) -> Iterable[str]:
         if styled := _STYLED_NAME.fullmatch(unicodedata.name(character, "")):
             yield styled[1].lower()
         # Unicode lists few small letters that look like Latin capitals, but it lists their own capitals.
         for form in (character, character.swapcase()):
-            for twin in (entry["c"] for entry in confusables.get(form, ())):
+            for twin in confusables.get(form, ()):
                 if len(twin) == 1 and twin in string.ascii_letters:
                     yield from "il" if twin == "l" else twin.lower()  # it takes a capital I for an l
 
