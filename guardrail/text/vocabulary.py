@@ -15,7 +15,7 @@ DOUBT = 3.0  # context overrules a difference in cost up to this: a word twenty 
 _NAME_COST = 8.0  # and one for each letter: a name splits into known words too, but into rare or short ones
 _COMMON_WORDS = 20_000
 _ENDING = 4  # letters
-_LONG_RUN = 2_000  # parts
+_LONG_RUN = 10_000  # parts
 _PLAIN_WORD = re.compile(r"[^\W_]{3,}")
 
 
