@@ -21,7 +21,8 @@ from guardrail.text import Tokens, passage_bounds
 _TOKENS_IN_A_LOOK_UP = 2048  # more would share more words, but take more memory
 _WINDOWS_AT_ONCE = 128  # keeps their terms in the processor's cache
 _TOKENS_SIDE_BY_SIDE = 256  # more would gain nothing, and outgrow a workspace
-_ROWS_ON_ONE_CORE = 36  # BLAS starts a thread on every core for a larger product, and its settings belong to the host
+# Multiplications. BLAS starts a thread on every core for a larger product, and its settings belong to the host.
+_PRODUCT_ON_ONE_CORE = 450_000
 _MARGIN = [NOTHING] * REACH
 _PADDING = [NOTHING] * (TOKEN_STEP + REACH)
 
@@ -124,11 +125,11 @@ class ConvolutionEncoder:
         BLAS rounds a row by its place among the others, and a verdict must not depend on its batch. So each text has a
         product of its own, whose shape follows from its length alone.
         """
-        if pools.shape[-2] <= _ROWS_ON_ONE_CORE:
+        rows, step = pools.shape[-2], _PRODUCT_ON_ONE_CORE // self.dense.size or 1
+        if rows <= step:
             hidden = pools @ self.dense
         else:
-            starts = range(0, pools.shape[-2], _ROWS_ON_ONE_CORE)
-            hidden = np.concatenate([pools[..., at : at + _ROWS_ON_ONE_CORE, :] @ self.dense for at in starts], axis=-2)
+            hidden = np.concatenate([pools[..., at : at + step, :] @ self.dense for at in range(0, rows, step)], -2)
         hidden += self.dense_bias
         return rectify(hidden)
 

@@ -5,12 +5,15 @@ import multiprocessing
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.resources import files
+from pathlib import Path
 from random import Random
 
 import pytest
 
 from guardrail import Guard, Model, judge
+from guardrail.refitting.widening import widen
 from tests.opinions import PATIENCE
 from tests.texts import ATTACK, ORDER, PROSE
 
@@ -88,3 +91,23 @@ def test_a_worker_forked_in_the_middle_of_a_check_gives_the_same_verdicts(shared
     for worker in workers:
         worker.join(PATIENCE)
         assert worker.exitcode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_checks_start_none_of_the_threads_of_blas(is_wide):
+    """OpenBLAS ends its threads at a fork, and starts them again for the first product that is large enough."""
+    heads = Model.shipped().detectors
+    model = Model({head: replace(each, ldt=widen(each.ldt)) if is_wide else each for head, each in heads.items()})
+    guard = Guard(model=model, queue=None)
+
+    def work():
+        guard.check_many([text for text, _ in CALLS])
+        guard.check(PROSE * 200, "document")
+        sys.exit(len(list(Path("/proc/self/task").iterdir())) - 1)
+
+    worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    worker.start()
+    worker.join(PATIENCE)
+    assert worker.exitcode == 0
