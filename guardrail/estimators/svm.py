@@ -10,7 +10,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import lu_factor, lu_solve
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_sample_weight
@@ -94,12 +93,13 @@ class _NewtonSystem:
         self._rows, self._slacks, self._multipliers, self._residual = rows, slacks, multipliers, residual
         self._pull = 1 / (slacks / multipliers).sum(axis=0)
         scaled = rows * np.sqrt(self._pull)[:, None]
-        self._factors = lu_factor(scaled.T @ scaled + np.diag(is_weight))
+        self._matrix = scaled.T @ scaled + np.diag(is_weight)
 
     def direction(self, change: Doubles) -> tuple[Doubles, Doubles, Doubles]:
         """The steps of plane, slacks and multipliers that add `change` to each slack times its multiplier."""
         shift = self._pull * np.subtract(*(change / self._multipliers))
-        to_plane = lu_solve(self._factors, self._residual + shift @ self._rows)
+        # Not scipy's solver: it brings a BLAS of its own, whose threads would fight numpy's at every step.
+        to_plane = np.linalg.solve(self._matrix, self._residual + shift @ self._rows)
         to_multipliers = np.outer([1, -1], shift - self._pull * (self._rows @ to_plane))
         return to_plane, (change - self._slacks * to_multipliers) / self._multipliers, to_multipliers
 
