@@ -165,13 +165,16 @@ def _measure(text: str, channel: Channel, source: str | None, terms: Terms, mode
     unread = Measurement(channel, source, (), 0)
     if len(text) > terms.max_characters:
         return unread
+    detector = model.detectors[terms.reading.head]
     try:
-        explanation = model.detectors[terms.reading.head].explain(text, channel)
+        tokens = detector.tokens(text)
     except TooDeeplyEncodedError:
         return unread
-    if not (occluded := [token.distance for token in explanation.tokens]):
+    if not tokens.words:
         return Measurement(channel, source, (-math.inf,), 0)  # no boundary makes an attack of a text without words
-    return Measurement(channel, source, (explanation.distance, min(occluded), max(occluded)), explanation.cocoten_score)
+    distance, _, passage, occluded, _ = detector.ldt.diagnose(tokens)
+    cocoten_score = detector.cocoten.score(tokens.words[slice(*passage)])
+    return Measurement(channel, source, (distance, min(occluded), max(occluded)), cocoten_score)
 
 
 def _load(measurements: list[Measurement], policy: Policy, model: Model) -> Load:
