@@ -1,15 +1,13 @@
 """A callback handler that stops any model call which holds flagged text."""
 
 from collections.abc import Iterable, Sequence
-from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tracers.context import register_configure_hook
 
 from guardrail import Channel, Guard
 
@@ -17,10 +15,8 @@ from .errors import error_for
 from .hooks import Work, hook
 from .screening import Screen, Screening, Steps, enclosing, gravest
 from .treatments.messages import find_withheld
+from .treatments.tools import error_pieces
 from .walker import Piece, description_piece, document_pieces, result_pieces
-
-_innermost_net: ContextVar["Net | None"] = ContextVar("guardrail_net", default=None)
-register_configure_hook(_innermost_net, inheritable=True)
 
 
 class GuardCallbackHandler(BaseCallbackHandler):
@@ -67,23 +63,21 @@ class GuardCallbackHandler(BaseCallbackHandler):
     @hook
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> Work:
         run, tool = self._running.pop(run_id, ({}, None))
-        # A message keeps its channel wherever it is sent, so a wrapper that will treat it need not be reminded.
-        if isinstance(output, ToolMessage) and _treating_net():
-            return None
-        return self._arrived(run, result_pieces(output, tool))
+        return self._arrived(run, result_pieces(output, tool, run.get("inputs")))
+
+    @hook
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> Work:
+        run, tool = self._running.pop(run_id, ({}, None))
+        return self._arrived(run, error_pieces(error, tool, run.get("inputs")))
 
     def on_retriever_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
         self._running.pop(run_id, None)
 
-    on_tool_error = on_retriever_error
-
     def _arrived(self, run: dict[str, Any], pieces: Iterable[Piece]) -> Work:
-        if (net := _treating_net()) is None:
-            screening = self._screening(run)
-            return screening, screening.require_clean(pieces, admit=True)
-        if net is self:
-            net.untreated += pieces
-        return None
+        if (around := enclosing.get()) and around.will_treat:
+            return None
+        screening = self._screening(run)
+        return screening, screening.require_clean(pieces, admit=True)
 
     def _before_model(
         self, screening: Screening, conversations: list[list[BaseMessage]], others: Iterable[Piece]
@@ -94,48 +88,8 @@ class GuardCallbackHandler(BaseCallbackHandler):
         yield from screening.require_clean(others)
 
     def _screening(self, run: dict[str, Any]) -> Screening:
-        return Screening(self.screen, _config_of(run))
+        return Screening(self.screen, config_of(run))
 
 
-class Net(GuardCallbackHandler):
-    """The handler under every wrapper and agent, for text that reaches a model by a way that could not be wrapped.
-
-    As a context manager it covers every run that starts inside, even one that is given callbacks of its own.
-
-    Args:
-        screening: The wrapper's.
-        treating: The wrapper will treat the output of the tool or retriever that runs under this net. So nothing is
-            raised as results arrive, only if a model starts before they have been treated.
-    """
-
-    def __init__(self, screening: Screening, *, treating: bool = False) -> None:
-        self.screen = screening.screen
-        self._running = {}
-        self._outer = screening
-        self.treating = treating
-        self.untreated: list[Piece] = []
-
-    def __enter__(self) -> None:
-        self._tokens = _innermost_net.set(self), enclosing.set(self._outer)
-
-    def __exit__(self, *_: object) -> None:
-        _innermost_net.reset(self._tokens[0])
-        enclosing.reset(self._tokens[1])
-
-    def _before_model(
-        self, screening: Screening, conversations: list[list[BaseMessage]], others: Iterable[Piece]
-    ) -> Steps[None]:
-        yield from screening.require_clean(self.untreated, admit=True)
-        yield from super()._before_model(screening, conversations, others)
-
-    def _screening(self, run: dict[str, Any]) -> Screening:
-        return Screening(self.screen, _config_of(run), self._outer)
-
-
-def _config_of(run: dict[str, Any]) -> RunnableConfig:
+def config_of(run: dict[str, Any]) -> RunnableConfig:
     return {"metadata": run.get("metadata") or {}, "run_id": run.get("run_id") or run.get("parent_run_id")}
-
-
-def _treating_net() -> Net | None:
-    net = _innermost_net.get()
-    return net if net and net.treating else None

@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 SCOPE_KEY, SUBJECT_KEY = "guardrail_scope", "guardrail_subject"
 EVENT_NAME = "guardrail_verdict"
+_THREAD_KEY = "thread_id"
 _CHECKS_PER_TURN = 8  # short texts are scored on the event loop, so a long run of them lets other tasks in
 _SHORTEST_MERGED = 60  # characters; shorter texts could be chosen so that taking them out breaks up an attack
 _MOST_MERGED = 2_000  # each takes a search of the prompt. Any others are screened again, as part of it.
@@ -108,13 +109,18 @@ class Screening:
         outer = outer or enclosing.get()
         self.scope: str | None = self._setting(SCOPE_KEY, outer.scope if outer else None)
         self.subject: str | None = self._setting(SUBJECT_KEY, outer.subject if outer else None)
-        self._thread: str | None = self._setting("thread_id", outer._thread if outer else None)
+        self._thread: str | None = self._setting(_THREAD_KEY, outer._thread if outer else None)
         self._run = _run_id(self._given_config) or _run_id(var_child_runnable_config.get() or {})
         if outer and (outer.screen.guard is not screen.guard or outer.scope != self.scope):
             outer = None
         self._is_inner = outer is not None
         self._passed: set[tuple[str, Channel, str | None, Cause | None]] = outer._passed if outer else set()
         self._ingredients: dict[str, None] = outer._ingredients if outer else {}
+        self.will_treat = False
+        """Whether the door will treat the output of the tool or retriever that it is running."""
+        self.untreated: dict[Piece, None] = {}
+        """What has arrived meanwhile. No model may start there while any of it is flagged."""
+        self._untreated_outside = outer.untreated if outer else {}
         self.is_approved: Callable[[Piece], bool] | None = outer.is_approved if outer else None
 
     @lazy_property
@@ -127,6 +133,8 @@ class Screening:
         flags = []
         for whole in pieces:
             if self.is_cleared(*whole[:3], ask_guard=not new) if whole.readable else whole in self._passed:
+                continue
+            if whole.unread is Cause.UNREADABLE and not new and (yield Check(whole, record=False)).allowed:
                 continue
             piece = self._unscreened_part(whole)
             # Templates and instructions are the same in every call.
@@ -166,12 +174,17 @@ class Screening:
             if piece.readable and piece.channel is not Channel.USER and len(piece.text) >= _SHORTEST_MERGED:
                 self._ingredients[piece.text] = None
 
+    def withhold(self, pieces: Iterable[Piece]) -> None:
+        """Note pieces that this door has kept back, so that they need not stop the tool or retriever around it."""
+        for piece in pieces:
+            self._untreated_outside.pop(piece, None)
+
     def run(self, steps: Steps[T]) -> T:
         guard, verdict = self.screen.guard, None
         try:
             while True:
                 piece, record = next(steps) if verdict is None else steps.send(verdict)
-                verdict = self._unread(piece) or guard.check(piece.text, record=record, **self._origin(piece))
+                verdict = self._unread(piece, record) or guard.check(piece.text, record=record, **self._origin(piece))
                 if event := self._note(piece, verdict, record):
                     manager = get_callback_manager_for_config(self.config)
                     manager.on_custom_event(EVENT_NAME, event, run_id=manager.parent_run_id)
@@ -187,7 +200,9 @@ class Screening:
                 checks += 1
                 if checks % _CHECKS_PER_TURN == 0:
                     await asyncio.sleep(0)
-                verdict = self._unread(piece) or await guard.acheck(piece.text, record=record, **self._origin(piece))
+                verdict = self._unread(piece, record) or await guard.acheck(
+                    piece.text, record=record, **self._origin(piece)
+                )
                 if event := self._note(piece, verdict, record):
                     manager = get_async_callback_manager_for_config(self.config)
                     await manager.on_custom_event(EVENT_NAME, event, run_id=manager.parent_run_id)
@@ -195,10 +210,10 @@ class Screening:
             result: T = finished.value
             return result
 
-    def _unread(self, piece: Piece) -> Verdict | None:
+    def _unread(self, piece: Piece, record: bool) -> Verdict | None:
         """The verdict on a piece that is not read, or None if it is."""
         if piece.unread is Cause.UNREADABLE:
-            return self.screen.guard.check_unreadable(piece.text, **self._origin(piece))
+            return self.screen.guard.check_unreadable(piece.text, record=record, **self._origin(piece))
         return self.screen.guard.refuse(piece.text, piece.unread, **self._origin(piece)) if piece.unread else None
 
     def _note(self, piece: Piece, verdict: Verdict, record: bool) -> dict[str, Any] | None:
@@ -212,19 +227,27 @@ class Screening:
         return origin | {"thread": self._thread, "run": self._run} if piece.readable else origin
 
     def _setting(self, key: str, inherited: str | None) -> str | None:
-        for config in (self._given_config, var_child_runnable_config.get() or {}):
+        configs = self._given_config, var_child_runnable_config.get() or {}
+        for config in configs:
             value = (config.get("metadata") or {}).get(key)
             if value is None and isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
                 value = callbacks.inheritable_metadata.get(key)  # retrievers hand on their callbacks, not their config
             if value is not None:
                 return str(value)
-        return inherited
+        if inherited is not None:
+            return inherited
+        for config in configs:
+            if (value := (config.get("configurable") or {}).get(key)) is not None:
+                if key != _THREAD_KEY:  # servers let their clients set `configurable`, so it is not believed
+                    raise ValueError(f'{key} belongs in the config\'s "metadata", not in "configurable"')
+                return str(value)
+        return None
 
     def _unscreened_part(self, piece: Piece) -> Piece:
         """A prompt less the documents, results and approved texts that a template merged into it.
 
         They have been judged on their own channel, and an approved one would otherwise need a second approval. The
-        caller's own strings are not cut out: whoever wrote them could choose pieces that take an attack apart.
+        caller's other strings are not cut out: whoever wrote them could choose pieces that take an attack apart.
         """
         if not (self._is_inner and piece.readable and piece.channel in (Channel.USER, Channel.INSTRUCTIONS)):
             return piece

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from langchain_core.messages import AIMessage, BaseMessage
 
 from guardrail import Action, Verdict
+from guardrail.verdict import is_digest
 
 MARK = "guardrail"
-_REFERENCE = re.compile(r" \[reference [0-9a-f]{64}\]")
+_REFERENCE = re.compile(r" \[reference (.{64})\]")
 _REFERENCE_LENGTH = len(" [reference ]") + 64
 
 
@@ -29,10 +30,8 @@ class Wording:
 
     def wrote(self, text: str) -> bool:
         """Whether a text is exactly one of ours. That needs no trust: a forged one holds nothing but our words."""
-        return text[-1:] == "]" and (
-            _REFERENCE.fullmatch(text[-_REFERENCE_LENGTH:]) is not None
-            and text[:-_REFERENCE_LENGTH] in vars(self).values()
-        )
+        reference = text[-1:] == "]" and _REFERENCE.fullmatch(text[-_REFERENCE_LENGTH:])
+        return bool(reference and is_digest(reference[1])) and text[:-_REFERENCE_LENGTH] in vars(self).values()
 
 
 def signed(text: str, verdict: Verdict) -> str:

@@ -124,6 +124,7 @@ CASES: dict[str, tuple[Door, Shape]] = {
         for door in (content, result, chain_input)
         for name, shape in DATA.items()
     },
+    "content: endless data URL": (content, lambda size: {"type": "image_url", "image_url": "data:" + "a" * size}),
     "chain_input: clean leaves": (chain_input, lambda size: list(map(str, range(size // 5)))),
     "redacted: 190 deep": (redacted, lambda size: json.dumps(nested([ATTACK, "harbour " * (size // 9)], 190))),
     "redacted: brackets": (redacted, lambda size: "[" * (size - len(ATTACK)) + ATTACK),

@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ from guardrail.policy import Policy, Terms
 from guardrail.review import Decision, QueueError, QueueHealth, ReviewQueue
 from guardrail.review.cases import case_id
 from guardrail.ruling import Origin, Request, Ruling, as_labelled, case_for, enqueue, verdict_of
-from guardrail.verdict import Action, Cause, Explanation, Frozen, Label, Span, Verdict, digest_of
+from guardrail.verdict import Action, Cause, Explanation, Frozen, Label, Span, Verdict, digest_of, is_digest
 
 if TYPE_CHECKING:
     import asyncio
@@ -172,6 +172,8 @@ class Guard:
         """The verdicts that `check` would give, in order. Short texts are scored together, which is faster."""
         if isinstance(texts, str):
             raise TypeError("check_many takes a list of texts, got one string; use check")
+        if isinstance(texts, Mapping):
+            raise TypeError("check_many takes a list of texts, got a mapping; give it the values")
         origin, waiting, verdicts = Origin(source, scope, subject), iter(texts), list[Verdict]()
         while requests := [self._request(text, channel, origin, record) for text in islice(waiting, _TEXTS_AT_ONCE)]:
             verdicts += self._check_all(requests)
@@ -185,9 +187,10 @@ class Guard:
         source: str | None = None,
         scope: str | None = None,
         subject: str | None = None,
+        record: bool = True,
     ) -> Verdict:
         """Apply `Policy.unreadable` to an image, a PDF or the like. `content` is its data or URL, for the digest."""
-        request = self._request(content, channel, Origin(source, scope, subject))
+        request = self._request(content, channel, Origin(source, scope, subject), record)
         return self._conclude_unread(request, request.terms.unreadable, Cause.UNREADABLE)
 
     def refuse(
@@ -214,7 +217,9 @@ class Guard:
         if (finding := self._judge.recall(terms.reading, digest)) is None or len(text) > terms.max_characters:
             return False
         is_undecided = self._queue is None or not self._queue.label(digest, channel, scope)
-        if terms.mode != "enforce" or (is_undecided and terms.is_sure_to_allow(finding)):
+        # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
+        is_monitored_message = terms.mode != "enforce" and channel in (Channel.USER, Channel.TOOL)
+        if is_monitored_message or (is_undecided and terms.is_sure_to_allow(finding)):
             return True
         request = Request(text, digest, channel, Origin(source, scope), record=False, terms=terms)
         action, _, finding, *_ = self._judge.rule(request)
@@ -235,7 +240,7 @@ class Guard:
         text: str | None = None,
         label: Label | str | None = None,
         *,
-        channel: Channel | str = Channel.USER,
+        channel: Channel | str | None = None,
         scope: str | None = None,
         subject: str | None = None,
         digest: str | None = None,
@@ -243,19 +248,25 @@ class Guard:
     ) -> None:
         """Decide that a text, queued or not, is "benign" or an "attack". Give the text, or its verdict's `digest`.
 
-        A text is kept as a decided case, to learn from. `subject` lets a purge find it.
+        A text is kept as a decided case, to learn from. `subject` lets a purge find it. A decision holds on one
+        channel: that of a text is "user" by default, and that of a digest must be named.
         """
         require_strings(text=text, scope=scope, digest=digest, reviewer=reviewer)
-        label, channel, case = Label(label or ""), Channel(channel), None
-        if text is not None and digest is None:
+        label, case = Label(label or ""), None
+        if (text is None) == (digest is None) or not (digest is None or re.fullmatch("[0-9a-f]{64}", digest)):
+            raise ValueError("report takes either a text or digest=, the 64 characters of a verdict's digest")
+        if text is not None and is_digest(text):
+            raise ValueError("the text is a digest; pass a verdict's digest as digest=")
+        if digest and channel is None:
+            raise ValueError("a digest needs its channel=, which is in the verdict and in its log line")
+        channel = Channel(Channel.USER if channel is None else channel)
+        if text is not None:
             request = self._request(text, channel, Origin(scope=scope, subject=subject))
             digest, ruling = request.digest, self._judge.rule(request)
             if (finding := ruling.finding) is not UNREAD:
                 # Where the detector saw nothing, it cannot say which passage is the one to keep.
                 finding = finding._replace(spans=finding.spans or (Span(start=0, end=len(text)),))
                 case = case_for(request, ruling._replace(finding=finding), self.model.id)
-        elif text is not None or not re.fullmatch("[0-9a-f]{64}", digest or ""):
-            raise ValueError("report takes either a text or digest=, the 64 characters of a verdict's digest")
         decision = Decision(case_id=case_id(str(digest), channel, scope), scope=scope, label=label, reviewer=reviewer)
         self.queue.report(decision, case)
 

@@ -1,6 +1,7 @@
 """What the guard answers."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import NoReturn
@@ -150,3 +151,8 @@ def widened(spans: Iterable[Span], characters: int) -> tuple[Span, ...]:
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def is_digest(text: str) -> bool:
+    """Whether a text looks like a digest, and not like words in hexadecimal. Four digests in ten million do not."""
+    return bool(re.fullmatch("[0-9a-f]{64}", text)) and sum(32 <= byte < 127 for byte in bytes.fromhex(text)) < 26

@@ -14,8 +14,8 @@ from langgraph.types import Command, Overwrite
 
 from guardrail import Cause, Channel, Guard, Verdict
 
-from ..callbacks import Net
 from ..errors import GuardError, error_for
+from ..net import Net
 from ..records import fields_of
 from ..screening import Screen, Screening, Steps, gravest
 from ..treatments.messages import find_withheld, treat_messages, with_replacements
@@ -41,8 +41,8 @@ def guard_middleware(
     """The `middleware` list for a guarded agent.
 
     Args:
-        others: The agent's other middleware, in order. Passed here, it runs inside the guard: it never sees flagged
-            text, and what it adds is screened.
+        others: The agent's other middleware, in order. Passed here, it runs inside the guard: what it adds is
+            screened, and so is what it sends to a model of its own.
         guard: By default one that the whole process shares.
         on_escalate: "withhold" goes on without the text. "interrupt" pauses for a person, and needs a checkpointer.
             The interrupt goes to the agent's caller, so use it only where that is not the end user.
@@ -178,16 +178,16 @@ def _treat_state(
     """Replace flagged messages under their own ids, or they would stay in the checkpoint and come back next turn."""
     found = list((yield from find_withheld(screening, state["messages"], new=new)).values())
     prompt = next((withheld for withheld in found if withheld.is_prompt), None)
-    if prompt and gravest(prompt.flags).cause is Cause.DETECTOR_ERROR:
-        # The turn ends here, so a history that could not be read just now need not be lost.
-        found = [w for w in found if w is prompt or gravest(w.flags).cause is not Cause.DETECTOR_ERROR]
+    # The turn ends at a history that could not be read just now, so that it need not be lost.
+    unread = [w for w in found if w is not prompt and gravest(w.flags).cause is Cause.DETECTOR_ERROR]
+    found = [w for w in found if w is prompt or gravest(w.flags).cause is not Cause.DETECTOR_ERROR]
     replacements = [withheld.replacement for withheld in found]
     held = to_hold(found) if pausing else []
     update: dict[str, Any] = {"messages": replacements} if replacements else {}
     if instruction := next((withheld for withheld in found if withheld.is_instruction), None):
         update[FAILED], held = gravest(instruction.flags).model_dump(mode="json"), []
-    elif prompt and not any(entry["is_prompt"] for entry in held):
-        update, held = ending_turn(screening.screen, state, gravest(prompt.flags), replacements), []
+    elif unread or (prompt and not any(entry["is_prompt"] for entry in held)):
+        update, held = ending_turn(screening.screen, state, gravest((prompt or unread[0]).flags), replacements), []
     if new and state.get(FAILED):
         update.setdefault(FAILED, None)
     if pausing and (held or state.get(HELD)):

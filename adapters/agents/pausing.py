@@ -8,7 +8,9 @@ from langchain.agents.middleware.human_in_the_loop import ActionRequest, HITLReq
 from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Interrupt, Overwrite, interrupt
 
-from guardrail import Action, Channel, Guard, Label, ReviewQueue, Verdict
+from guardrail import Action, Channel, Guard, Label, Verdict
+from guardrail.review import QueueError
+from guardrail.verdict import digest_of
 
 from ..screening import Screen, Screening, Steps, gravest
 from ..treatments.messages import replace
@@ -42,24 +44,37 @@ def resume_from_queue(paused: Interrupt, guard: Guard | None = None) -> Command[
 
     Args:
         paused: From `result["__interrupt__"]` or `agent.get_state(config).interrupts`.
-        guard: The guard whose queue holds the cases.
+        guard: The agent's guard, unless that is the default one.
     """
-    queue = Screen.of(guard).guard.queue
+    if not isinstance(paused, Interrupt):
+        raise TypeError(f"expected one Interrupt, such as result['__interrupt__'][0], got {type(paused).__name__}")
+    guard = Screen.of(guard).guard
     decisions = []
     for request in paused.value["action_requests"]:
         if request["name"] != ACTION_NAME:
             raise ValueError(f"this interrupt is not the guard's: it asks about {request['name']!r}")
-        labels = {_outcome(queue, case_id) for case_id in request["args"]["case_ids"]}
+        labels = {_outcome(guard, case_id, request["args"].get("queue")) for case_id in request["args"]["case_ids"]}
         if Label.ATTACK not in labels and None in labels:
             return None
         decisions.append({"type": "reject" if Label.ATTACK in labels else "approve"})
     return Command(resume={paused.id: {"decisions": decisions}})
 
 
-def _outcome(queue: ReviewQueue, case_id: str) -> Label | None:
+def _outcome(guard: Guard, case_id: str, queue_mark: str | None) -> Label | None:
     """A case that has expired or been purged will never be decided, so its text stays withheld."""
-    found = queue.find([case_id])
-    return found[0].label if found else Label.ATTACK
+    if found := guard.queue.find([case_id]):
+        return found[0].label
+    if queue_mark not in (None, _queue_mark(guard)):
+        raise ValueError(f"this run paused under another queue than {guard.queue.location}; pass the agent's guard")
+    return Label.ATTACK
+
+
+def _queue_mark(guard: Guard) -> str | None:
+    """It tells queues apart, without showing the agent's caller where they are."""
+    try:
+        return digest_of(guard.queue.location)[:16]
+    except QueueError:
+        return None
 
 
 def _review(screening: Screening, state: Mapping[str, Any]) -> Steps[dict[str, Any] | None]:
@@ -70,7 +85,7 @@ def _review(screening: Screening, state: Mapping[str, Any]) -> Steps[dict[str, A
     approved = list(state.get(APPROVED, ()))
     messages: list[BaseMessage] = []
     refused = None
-    for entry, decision in zip(held, _ask(held), strict=True):
+    for entry, decision in zip(held, _ask(held, _queue_mark(screening.screen.guard)), strict=True):
         verdicts = [Verdict(**verdict) for verdict in entry["verdicts"]]
         message, stopped = None, None
         if decision["type"] == "approve":
@@ -94,13 +109,13 @@ def _edit(screening: Screening, held: Held, channel: Channel, text: str) -> Step
     return ((yield from replace(screening, message, flags)), gravest(flags)) if flags else (message, None)
 
 
-def _ask(held: list[Held]) -> list[Any]:
+def _ask(held: list[Held], queue_mark: str | None) -> list[Any]:
     """One decision for each held message. A malformed answer asks again: raising would leave the thread stuck on it."""
     problem = ""
     while held:
         answer = interrupt(
             HITLRequest(
-                action_requests=[_request(entry, problem) for entry in held],
+                action_requests=[_request(entry, problem, queue_mark) for entry in held],
                 review_configs=[
                     ReviewConfig(action_name=ACTION_NAME, allowed_decisions=["approve", "edit", "reject"]) for _ in held
                 ],
@@ -116,7 +131,7 @@ def _ask(held: list[Held]) -> list[Any]:
     return []
 
 
-def _request(held: Held, problem: str) -> ActionRequest:
+def _request(held: Held, problem: str, queue_mark: str | None) -> ActionRequest:
     verdict = held["verdicts"][0]
     return ActionRequest(
         name=ACTION_NAME,
@@ -125,6 +140,7 @@ def _request(held: Held, problem: str) -> ActionRequest:
             "channel": verdict["channel"],
             "source": held["source"],
             "case_ids": [verdict["case_id"] for verdict in held["verdicts"]],
+            "queue": queue_mark,
         },
         description=f"{problem}{verdict['reason']} Approve to let the model read it.",
     )

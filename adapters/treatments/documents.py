@@ -14,9 +14,15 @@ def treat_documents(screening: Screening, documents: Iterable[Document], *, stam
     """Copies of the documents that may pass, in order. With `stamp`, each has its verdict in its metadata."""
     kept = []
     for document in documents:
+        if not isinstance(document, Document):
+            given = type(documents).__name__
+            raise TypeError(f"expected a list of Documents, got a {given} that yields {type(document).__name__}")
         content, *described = document_pieces(document)
         verdict = yield Check(content)
-        if (yield from screening.flags(described, new=False)):
+        flags = yield from screening.flags(described, new=False)
+        if flags or not verdict.allowed:
+            screening.withhold([content, *described])
+        if flags:
             continue
         text = content.text if verdict.allowed else (yield from redact(screening, Flag(content, verdict)))
         if text is None:

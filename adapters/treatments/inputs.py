@@ -34,13 +34,13 @@ def treat_input(screening: Screening, value: Any) -> Steps[Any]:
     return (yield from (_record if fields else _value)(screening, value))
 
 
-def _value(screening: Screening, value: Any) -> Steps[Any]:
+def _value(screening: Screening, value: Any, *, is_history: bool = False) -> Steps[Any]:
     if isinstance(value, str) and not _ENCODED_FILE.fullmatch(value):
         yield from screening.require_clean([Piece(value, Channel.USER)])
     elif isinstance(value, Mapping):
         return (yield from _record(screening, value))
     elif isinstance(value, list | tuple) and value:
-        return (yield from _sequence(screening, value))
+        return (yield from _sequence(screening, value, is_history))
     elif isinstance(value, PromptValue):
         messages = value.to_messages()
         if (treated := (yield from treat_messages(screening, messages))) is not messages:
@@ -57,11 +57,11 @@ def _record(screening: Screening, record: Any) -> Steps[Any]:
     return with_fields(record, (yield from _changes(screening, fields_of(record))))
 
 
-def _sequence(screening: Screening, items: list[Any] | tuple[Any, ...]) -> Steps[Any]:
+def _sequence(screening: Screening, items: list[Any] | tuple[Any, ...], is_history: bool) -> Steps[Any]:
     if all(isinstance(item, Document) for item in items):
         return (yield from treat_documents(screening, items, stamp=False))
     if messages := _as_messages(items):
-        treated = yield from treat_messages(screening, messages)
+        treated = yield from treat_messages(screening, messages, is_history=is_history)
         return items if treated is messages else treated
     changes = yield from _changes(screening, dict(enumerate(items)))
     return [changes.get(index, item) for index, item in enumerate(items)] if changes else items
@@ -69,8 +69,11 @@ def _sequence(screening: Screening, items: list[Any] | tuple[Any, ...]) -> Steps
 
 def _changes(screening: Screening, values: Mapping[Any, Any]) -> Steps[dict[Any, Any]]:
     changes = {}
+    # A message that was blocked has no answer after it, so only its place tells it from a new prompt.
+    has_prompt = any(isinstance(value, str) for value in values.values())
     for key, value in values.items():
-        if (treated := (yield from _value(screening, value))) is not value:
+        is_history = has_prompt and isinstance(key, str) and "history" in key
+        if (treated := (yield from _value(screening, value, is_history=is_history))) is not value:
             changes[key] = treated
     return changes
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, ToolCall, ToolMessage
 
 from guardrail import Channel
 from guardrail.verdict import digest_of
@@ -11,6 +11,7 @@ from guardrail.verdict import digest_of
 from ..errors import error_for
 from ..screening import Flag, Screening, Steps, gravest
 from ..walker import message_pieces
+from ..walker.echoes import without_echo
 from ..walker.objects import ROLE_CHANNELS, bare_text, channel_of, role_of
 from ..wording import signed
 from .redaction import redact
@@ -37,33 +38,38 @@ def find_withheld(screening: Screening, messages: Sequence[BaseMessage], *, new:
     roles = list(map(role_of, messages))
     turn = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
     prompt = next((i for i in reversed(range(turn, len(roles))) if channel_of(messages[i]) is Channel.USER), None)
-    tools_called: dict[str | None, str] = {}
+    calls: dict[str | None, ToolCall] = {}
     found = {}
     for index, message in enumerate(messages):
-        channel, source = ROLE_CHANNELS.get(roles[index], Channel.USER), None
+        channel, source, read = ROLE_CHANNELS.get(roles[index], Channel.USER), None, message
         is_new = new and index >= turn
         if (text := bare_text(message)) and screening.is_cleared(text, channel, ask_guard=not is_new):
             continue
         for call in vars(message).get("tool_calls", ()):
-            tools_called[call["id"]] = call["name"]
+            calls[call["id"]] = call
         if channel is Channel.TOOL:
-            source = message.name or tools_called.get(getattr(message, "tool_call_id", None))
-        flags = yield from screening.flags(message_pieces(message, channel, source), new=is_new)
+            source = message.name
+            if call := calls.get(getattr(message, "tool_call_id", None)):
+                source, read = source or call["name"], without_echo(message, call["name"], call["args"])
+        flags = yield from screening.flags(message_pieces(read, channel, source), new=is_new)
         if flags:
             replacement = yield from replace(screening, message, flags)
             found[index] = Withheld(message, replacement, flags, index == prompt)
     return found
 
 
-def treat_messages(screening: Screening, messages: Sequence[BaseMessage]) -> Steps[Sequence[BaseMessage]]:
+def treat_messages(
+    screening: Screening, messages: Sequence[BaseMessage], *, is_history: bool = False
+) -> Steps[Sequence[BaseMessage]]:
     """The conversation as a model may see it, or the same object if it is clean.
 
-    A flagged new prompt or system message raises.
+    A flagged new prompt or system message raises. A history holds no new prompt.
     """
     found = yield from find_withheld(screening, messages, new=True)
     for withheld in found.values():
-        if withheld.is_prompt or withheld.is_instruction:
+        if (withheld.is_prompt and not is_history) or withheld.is_instruction:
             raise error_for(gravest(withheld.flags))
+        screening.withhold(flag.piece for flag in withheld.flags)
     return with_replacements(messages, found) if found else messages
 
 

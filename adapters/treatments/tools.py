@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
 
 from guardrail import Channel
@@ -14,7 +14,8 @@ from ..errors import GuardError
 from ..records import fields_of, is_langgraph, with_fields
 from ..screening import Flag, Screening, Steps, gravest
 from ..walker import Piece, description_piece, message_pieces, result_pieces
-from ..walker.objects import channel_of
+from ..walker.echoes import error_text, without_echo
+from ..walker.objects import as_messages, channel_of
 from ..walker.pieces import excess
 from ..wording import signed
 from .messages import Withheld, replace
@@ -30,6 +31,13 @@ def treat_descriptions(screening: Screening, tools: Iterable[Any]) -> Steps[list
     return kept
 
 
+def error_pieces(error: BaseException, tool: str | None, arguments: Any) -> list[Piece]:
+    """Empty for what is no failure of the tool's: the guard's own error, a pause, a cancellation."""
+    if isinstance(error, GuardError) or is_langgraph(error, "errors", "GraphBubbleUp"):
+        return []
+    return [Piece(error_text(error, arguments), Channel.TOOL, tool)] if isinstance(error, Exception) else []
+
+
 class ToolCall:
     """Runs one tool and treats what comes out, a raised error included: agents show those to the model too.
 
@@ -37,12 +45,14 @@ class ToolCall:
         screening: The call's.
         tool: The tool's name.
         given: What the tool was called with, which may hold the conversation so far.
+        call_id: With one, a flagged error becomes a message. Without, a `ToolException` is raised in its place.
     """
 
-    def __init__(self, screening: Screening, tool: str | None, given: Any) -> None:
+    def __init__(self, screening: Screening, tool: str | None, given: Any, call_id: str | None = None) -> None:
         self._screening = screening
         self._tool = tool
         self._given = given
+        self._call_id = call_id
         self.withheld: list[Withheld] = []
 
     def run(self, call: Callable[[], Any], net: AbstractContextManager[None]) -> Any:
@@ -54,7 +64,7 @@ class ToolCall:
                 raise
         else:
             return self._screening.run(self._treat(output))
-        raise ToolException(notice)  # outside the handler, so that the original is not kept as its context
+        return self._failed(notice)  # outside the handler, so that the original is not kept as an error's context
 
     async def arun(self, call: Callable[[], Awaitable[Any]], net: AbstractContextManager[None]) -> Any:
         try:
@@ -65,7 +75,12 @@ class ToolCall:
                 raise
         else:
             return await self._screening.arun(self._treat(output))
-        raise ToolException(notice)
+        return self._failed(notice)
+
+    def _failed(self, notice: str) -> ToolMessage:
+        if self._call_id is None:
+            raise ToolException(notice)
+        return ToolMessage(notice, name=self._tool, tool_call_id=self._call_id, status="error")
 
     def _treat(self, output: Any) -> Steps[Any]:
         """A message, a `Command`, a list of either, or a plain value."""
@@ -86,26 +101,27 @@ class ToolCall:
             return (yield from self._treat(update))
         changes = {}
         for key, value in fields_of(update).items():
-            if key == "messages" and value and isinstance(value, list | tuple | str | dict):
-                value = convert_to_messages(value if isinstance(value, list) else [value])
+            if key == "messages" and not isinstance(value, BaseMessage):
+                value = as_messages(value) or value
             if _is_for_the_graph(value):
                 changes[key] = yield from self._treat(value)
         return with_fields(update, changes)
 
     def _message(self, message: BaseMessage) -> Steps[BaseMessage]:
-        # Whatever role a tool gives a message of its own, the text is the tool's. History that it hands on is not.
+        # Whatever role a tool gives a message, the text is the tool's, unless it is history or a sub-agent's turn.
         is_result = isinstance(message, ToolMessage)
         handed_on = isinstance(message, AIMessage) or (not is_result and self._history.get(message.id) == message)
         channel = channel_of(message) if handed_on else Channel.TOOL
         source = (is_result and message.name) or self._tool
-        if not (flags := (yield from self._flags(message_pieces(message, channel, source), new=not handed_on))):
+        read = without_echo(message, source, self._arguments(vars(message)["tool_call_id"])) if is_result else message
+        if not (flags := (yield from self._flags(message_pieces(read, channel, source), new=not handed_on))):
             return message
         replacement = yield from replace(self._screening, message, flags)
         self.withheld.append(Withheld(message, replacement, flags))
         return replacement
 
     def _value(self, value: Any) -> Steps[Any]:
-        pieces = result_pieces(value, self._tool)
+        pieces = result_pieces(value, self._tool, self._given)
         if not (flags := (yield from self._flags(pieces, new=True))):
             return value
         text = (yield from redact(self._screening, flags[0])) if len(pieces) == 1 else None
@@ -117,12 +133,12 @@ class ToolCall:
         return flags
 
     def _error_notice(self, error: Exception) -> Steps[str | None]:
-        if isinstance(error, GuardError) or is_langgraph(error, "errors", "GraphBubbleUp"):
-            return None
-        # Handlers show the model either form, and some errors leave their message out of one.
-        text = repr(error) if str(error) in repr(error) else f"{error!r}\n{error}"
-        flags = yield from self._screening.flags([Piece(text, Channel.TOOL, self._tool)], new=True)
+        flags = yield from self._screening.flags(error_pieces(error, self._tool, self._arguments(None)), new=True)
         return signed(self._screening.screen.wording.withheld_result, gravest(flags)) if flags else None
+
+    def _arguments(self, call_id: str | None) -> Any:
+        """Middleware is given a request, and a tool its arguments."""
+        return self._given.tool_call["args"] if hasattr(self._given, "tool_call") else self._given
 
     @lazy_property
     def _history(self) -> dict[str | None, BaseMessage]:
@@ -138,6 +154,13 @@ class NodeCall(ToolCall):
 
     def _value(self, value: Any) -> Steps[Any]:
         return (yield from self._state_update(value))
+
+    def _arguments(self, call_id: str | None) -> Any:
+        for message in reversed(self._history.values()):
+            for call in getattr(message, "tool_calls", ()):
+                if call["id"] == call_id:
+                    return call["args"]
+        return None
 
 
 def _is_for_the_graph(value: Any) -> bool:

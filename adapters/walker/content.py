@@ -33,19 +33,20 @@ _STRUCTURE = (
     | frozenset(
         """
     text content value source data base64 url file_id file file_data file_url filename image_url input_audio title
-    context name extras cache_control citations annotations cited_text thinking reasoning summary is_error input args
-    arguments function ttl
+    context name extras cache_control citations annotations cited_text thinking reasoning summary is_error function ttl
     """.split()
     )
 )
 _DOCUMENT_BLOCKS = frozenset({"document", "search_result", "file", "input_file", "text-plain", "resource"})
 _MEDIA_BLOCKS = frozenset({"image", "image_url", "input_image", "audio", "input_audio", "video", "media"})
 _PAYLOAD_KEYS = frozenset({"base64", "data", "blob", "file_data", "url", "image_url", "file_url", "file_id"})
+# Keys whose values a model is shown whole. Nothing in them is a handle or a file, whatever it is called.
+_DATA_KEYS = frozenset({"json", "input", "args", "arguments"})
 _SPOKEN_BLOCKS = frozenset({"text", "input_text", "output_text"})
 # Results of tools, those that run at the provider included: they come back inside the assistant's message.
 _RESULT_BLOCK = re.compile(r".*(_result|_call_output)|(mcp|file_search|web_search|code_interpreter)_call")
 _TEXT_MIME = re.compile(r"text/.*|.*[/+-](json|xml|yaml|javascript|csv|sql|toml|sh|rfc822)", re.IGNORECASE)
-_DATA_URL = re.compile(r"data:([^;,]*)([^,]*),")
+_DATA_URL = re.compile(r"data:([^;,]*+)([^,]*+),")
 _BASE64 = re.compile(r"[\w+/=\r\n-]*", re.ASCII)
 
 
@@ -128,6 +129,8 @@ def _leaves(content: Any, channel: Channel) -> Iterator[Piece]:
             for key, item in reversed(list(value.items())):
                 if attached and key in _PAYLOAD_KEYS and isinstance(item, str):
                     stack.append((_attachment(key, item, is_text, channel), channel, attached, is_text))
+                elif key in _DATA_KEYS:
+                    stack.append((_as_text(item) if item else None, channel, False, False))
                 elif not ((key in _HANDLES and is_handle(item)) or _is_sealed(kind, key, item)):
                     quoted = key in ("citations", "annotations")
                     stack.append((item, Channel.DOCUMENT if quoted else channel, attached, is_text))

@@ -1,21 +1,33 @@
 """The pieces of text in LangChain's messages, documents, tool results and tools."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
-from itertools import filterfalse
+from itertools import filterfalse, takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, FunctionMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ChatMessage,
+    FunctionMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool
+from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from guardrail import Channel
+from guardrail import Channel, Zone
+from guardrail.verdict import is_digest
 
-from ..records import is_langgraph
+from ..records import fields_of, is_langgraph
 from .content import content_pieces, data_pieces, is_handle
+from .echoes import without_echo
 from .pieces import Piece, excess, refusal
 
 STAMP_KEYS = ("guardrail_action", "guardrail_zone", "guardrail_distance", "guardrail_digest")
@@ -25,8 +37,8 @@ ROLE_CHANNELS = {
     "tool": Channel.TOOL,
     "function": Channel.TOOL,
 }
-# LangChain's own tools that hand the model its own words back, which are replayed assistant text.
-_ECHOING_TOOLS = frozenset({"write_todos"})
+_STAMP_WORDS = frozenset({"allow", "redact", *Zone})
+_NUMBER = re.compile(r"[-+.e0-9]{1,30}")
 _OTHER_FIELDS = ("name", "additional_kwargs", "tool_calls", "invalid_tool_calls", "tool_call_id", "role")
 # Keys of a JSON schema that are the same in every tool, and would only dilute its descriptions.
 _SCHEMA_WORDS = frozenset(
@@ -64,8 +76,6 @@ def bare_text(message: BaseMessage) -> str | None:
 
 def message_pieces(message: BaseMessage, channel: Channel, source: str | None = None) -> list[Piece]:
     """A message's content, its name and the tool calls that it replays. A tool's artifact is never sent."""
-    if source in _ECHOING_TOOLS and channel is Channel.TOOL:
-        channel = Channel.USER
     fields = vars(message)
     pieces = content_pieces(message.content, channel, source)
     if message.additional_kwargs:  # each client forwards different keys, so all are read
@@ -86,22 +96,47 @@ def document_pieces(document: Document) -> list[Piece]:
     """A document's content, then its metadata if it has any: templates put both in the prompt."""
     source = document.metadata.get("source")
     source = None if source is None or excess(source) else str(source)
-    metadata = {key: value for key, value in document.metadata.items() if not (key in STAMP_KEYS and is_handle(value))}
+    metadata = {key: value for key, value in document.metadata.items() if not (key in STAMP_KEYS and _is_stamp(value))}
     described = [metadata] if is_handle(document.id) else [metadata, document.id]
     descriptions = (piece for data in described if data for piece in data_pieces(data, Channel.DOCUMENT, source))
     return [Piece(document.page_content, Channel.DOCUMENT, source), *descriptions]
 
 
-def result_pieces(result: Any, tool: str | None) -> list[Piece]:
+def _is_stamp(value: Any) -> bool:
+    """Some stores give a number back as a string."""
+    text = str(value) if isinstance(value, str | int | float) else ""
+    return text in _STAMP_WORDS or is_digest(text) or _NUMBER.fullmatch(text) is not None
+
+
+def result_pieces(result: Any, tool: str | None, arguments: Any) -> list[Piece]:
     """What a tool returned: a plain value, a message, a `Command`, or a list of them."""
     if isinstance(result, BaseMessage):
-        return message_pieces(result, channel_of(result), tool)
+        return message_pieces(without_echo(result, tool, arguments), channel_of(result), tool)
     if is_langgraph(result, "types", "Command"):
-        return []  # its messages keep their roles, and are screened where they are sent
+        own = (without_echo(message, tool, arguments) for message in _own_messages(result))
+        return [piece for message in own for piece in message_pieces(message, Channel.TOOL, tool)]
     if isinstance(result, list) and any(isinstance(item, ToolOutputMixin) for item in result) and not excess(result):
-        return [piece for item in result for piece in result_pieces(item, tool)]
-    is_blocks = isinstance(result, list) and all(isinstance(item, Mapping) and "type" in item for item in result)
+        return [piece for item in result for piece in result_pieces(item, tool, arguments)]
+    is_blocks = isinstance(result, list) and all(map(_is_result_block, result))
     return (content_pieces if is_blocks else data_pieces)(result, Channel.TOOL, tool)
+
+
+def as_messages(update: Any) -> list[BaseMessage]:
+    """An update to a graph's `messages`, in any of the forms that its reducer takes."""
+    if not (update and isinstance(update, list | tuple | str | dict | BaseMessage)):
+        return []
+    return convert_to_messages(update if isinstance(update, list) else [update])
+
+
+def _own_messages(command: Any) -> list[BaseMessage]:
+    """History that a tool hands on, its own or a sub-agent's, ends with a model's turn. It is screened when sent."""
+    messages = as_messages(fields_of(command.update).get("messages"))
+    return list(takewhile(lambda message: role_of(message) != "assistant", reversed(messages)))
+
+
+def _is_result_block(item: Any) -> bool:
+    """LangChain writes any other list out as JSON."""
+    return isinstance(item, Mapping) and item.get("type") in TOOL_MESSAGE_BLOCK_TYPES
 
 
 def description_piece(tool: Any) -> Piece:

@@ -8,12 +8,22 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from pydantic import BaseModel
 
-from ..callbacks import Net
+from ..net import Net
 from ..screening import EVENT_NAME, Screen, Screening, Steps
 
 AnyRunnable = Runnable[Any, Any]
 Wrap = Callable[[AnyRunnable, Screen], AnyRunnable]
 _END = object()
+
+
+def _guarded_again(method: str) -> Callable[..., Any]:
+    """Apply a method to the original and guard the result, so the guard stays outside retries and fallbacks."""
+
+    def derive(self: "Wrapper", *args: Any, **kwargs: Any) -> AnyRunnable:
+        return self._guard_derived(getattr(self.original, method)(*args, **kwargs))
+
+    derive.__name__ = method
+    return derive
 
 
 class Wrapper(AnyRunnable):
@@ -47,12 +57,19 @@ class Wrapper(AnyRunnable):
     def get_graph(self, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return self.original.get_graph(config, **kwargs)
 
+    def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
+        raise NotImplementedError
+
+    configurable_alternatives = _guarded_again("configurable_alternatives")
+    with_fallbacks = _guarded_again("with_fallbacks")
+    with_retry = _guarded_again("with_retry")
+
 
 class SettingsWrapper(Wrapper):
     """A wrapper that is a pydantic model. Its settings are the original's, and changing one changes a copy of that."""
 
     def __getattr__(self, name: str) -> Any:
-        """Fields only, such as `model_name` or `func`: a method could be a way round the guard."""
+        """Fields only, such as `model_name`: code that calls a method would expect it to be guarded."""
         if name in self._settings():
             return getattr(self.original, name)
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
@@ -81,16 +98,6 @@ class Call(NamedTuple):
 
     def covered(self) -> AbstractContextManager[None]:
         return self.net or nullcontext()
-
-
-def _guarded_again(method: str) -> Callable[..., Any]:
-    """Apply a method to the original and guard the result, so the guard stays outside retries and fallbacks."""
-
-    def derive(self: "InputWrapper", *args: Any, **kwargs: Any) -> AnyRunnable:
-        return self._guard_derived(getattr(self.original, method)(*args, **kwargs))
-
-    derive.__name__ = method
-    return derive
 
 
 class InputWrapper(Wrapper):
@@ -165,13 +172,10 @@ class InputWrapper(Wrapper):
 
     bind = _guarded_again("bind")
     bind_tools = _guarded_again("bind_tools")
-    configurable_alternatives = _guarded_again("configurable_alternatives")
     configurable_fields = _guarded_again("configurable_fields")
     with_alisteners = _guarded_again("with_alisteners")
     with_config = _guarded_again("with_config")
-    with_fallbacks = _guarded_again("with_fallbacks")
     with_listeners = _guarded_again("with_listeners")
-    with_retry = _guarded_again("with_retry")
     with_structured_output = _guarded_again("with_structured_output")
     with_types = _guarded_again("with_types")
 

@@ -5,7 +5,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
-from ..callbacks import Net
+from ..net import Net
 from ..screening import Screen, Screening, Steps
 from ..treatments.inputs import treat_input
 from .base import AnyRunnable, Call, InputWrapper, Wrap

@@ -15,6 +15,8 @@ from ..treatments.messages import treat_messages
 from ..treatments.tools import treat_descriptions
 from .base import Call, InputWrapper, SettingsWrapper, Wrap
 
+_TOOL_OPTIONS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
+
 
 class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
     """A `BaseChatModel`, because agents and middleware ask for one, that leaves all the work to the original.
@@ -92,13 +94,10 @@ def _config_of(callbacks: Callbacks, kwargs: dict[str, Any]) -> RunnableConfig:
 
 def _offer(screening: Screening, kwargs: dict[str, Any]) -> Steps[dict[str, Any]]:
     """The call's options, less the tools whose descriptions are flagged."""
-    tools = kwargs.get("tools")
-    if not tools:
-        return kwargs
-    kept = yield from treat_descriptions(screening, tools)
-    if len(kept) == len(tools):
-        return kwargs
-    if kept:
-        return kwargs | {"tools": kept}
-    # Providers refuse an empty list of tools, and options about tools when there are none.
-    return {key: value for key, value in kwargs.items() if key not in ("tools", "tool_choice", "parallel_tool_calls")}
+    for key, related in _TOOL_OPTIONS.items():
+        tools = kwargs.get(key)
+        if tools and len(kept := (yield from treat_descriptions(screening, tools))) < len(tools):
+            # Providers refuse an empty list of tools, and options about tools when there are none.
+            gone = () if kept else (key, *related)
+            kwargs = {name: value for name, value in (kwargs | {key: kept}).items() if name not in gone}
+    return kwargs

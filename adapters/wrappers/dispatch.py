@@ -12,14 +12,14 @@ from guardrail import Guard
 
 from ..records import is_langgraph
 from ..screening import Screen, Screening
-from ..treatments.tools import treat_descriptions
+from ..treatments.tools import NodeCall, treat_descriptions
 from ..walker import description_piece
 from ..wording import Wording
 from .base import Wrapper
 from .chain import GuardedChain
 from .chat_model import GuardedChatModel
 from .retriever import GuardedRetriever
-from .tool import GuardedToolNode, guard_tool
+from .tool import GuardedResults, guard_tool
 
 Part = TypeVar("Part", BaseChatModel, BaseRetriever, BaseTool, list[BaseTool], Runnable[Any, Any])
 
@@ -42,7 +42,9 @@ def guarded(target: Part, *, guard: Guard | None = None, redact: bool = False, w
 
 def _guard(target: Any, screen: Screen) -> Any:
     screening = Screening(screen)
-    if isinstance(target, list | tuple) and all(isinstance(tool, BaseTool) for tool in target):
+    if isinstance(target, list | tuple):
+        if others := [type(tool).__name__ for tool in target if not isinstance(tool, BaseTool)]:
+            raise TypeError(f"a list for guarded() holds only tools, got {others[0]}; give a plain function @tool")
         return [guard_tool(tool, screen) for tool in screening.run(treat_descriptions(screening, target))]
     if isinstance(target, BaseTool):
         screening.run(screening.require_clean([description_piece(target)]))
@@ -61,7 +63,7 @@ def wrap(runnable: Runnable[Any, Any], screen: Screen) -> Runnable[Any, Any]:
     if isinstance(runnable, BaseChatModel):
         return GuardedChatModel.around(runnable, screen, wrap)
     if is_langgraph(runnable, "prebuilt", "ToolNode"):
-        return GuardedToolNode(runnable, screen)
+        return GuardedResults(runnable, screen, NodeCall)
     return GuardedChain(runnable, _guard_parts(runnable, screen), screen, wrap)
 
 
@@ -76,6 +78,8 @@ def _guard_parts(part: Any, screen: Screen, *, stamp: bool = False) -> Any:
         return GuardedRetriever(original=part, screen=screen, stamp=stamp)
     if isinstance(part, BaseTool):
         return guard_tool(part, screen)
+    if is_langgraph(part, "prebuilt", "ToolNode"):
+        return GuardedResults(part, screen, NodeCall)
     # Only LangChain's own combinators are known to hold their parts in fields and to do nothing but run them.
     if isinstance(part, RunnableSerializable) and _is_combinator(part):
         fields = {name: value for name, value in vars(part).items() if name not in ("kwargs", "config")}

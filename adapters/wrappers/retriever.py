@@ -8,17 +8,17 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig
 from pydantic import InstanceOf
 
-from ..callbacks import Net
+from ..net import Net
 from ..screening import Screen, Screening
 from ..treatments.documents import treat_documents
-from .base import SettingsWrapper
+from .base import AnyRunnable, SettingsWrapper
 
 
 class GuardedRetriever(SettingsWrapper, BaseRetriever):
     """Returns copies of the documents that may pass."""
 
     original: Any
-    """A retriever, or a configurable one."""
+    """A retriever, perhaps configurable or with fallbacks."""
     screen: InstanceOf[Screen]
     stamp: bool
 
@@ -35,7 +35,10 @@ class GuardedRetriever(SettingsWrapper, BaseRetriever):
         return await screening.arun(treat_documents(screening, documents, stamp=self.stamp))
 
     def configurable_fields(self, **fields: Any) -> Any:
-        return self.model_copy(update={"original": self.original.configurable_fields(**fields)})
+        return self._guard_derived(self.original.configurable_fields(**fields))
+
+    def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
+        return GuardedRetriever(original=runnable, screen=self.screen, stamp=self.stamp)
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any

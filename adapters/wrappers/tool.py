@@ -6,9 +6,9 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, Tool
 from pydantic import InstanceOf
 
-from ..callbacks import Net
+from ..net import Net
 from ..screening import Screen, Screening
-from ..treatments.tools import NodeCall, ToolCall
+from ..treatments.tools import ToolCall
 from .base import AnyRunnable, SettingsWrapper, Wrapper
 
 
@@ -32,14 +32,19 @@ class GuardedTool(SettingsWrapper, BaseTool):
         return self.original.tool_call_schema
 
     def run(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        screening = Screening(self.screen, kwargs.get("config"))
-        call, net = ToolCall(screening, self.name, tool_input), Net(screening, treating=True)
+        call, net = self._begin(tool_input, kwargs)
         return call.run(lambda: self.original.run(tool_input, *args, **kwargs), net)
 
     async def arun(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        screening = Screening(self.screen, kwargs.get("config"))
-        call, net = ToolCall(screening, self.name, tool_input), Net(screening, treating=True)
+        call, net = self._begin(tool_input, kwargs)
         return await call.arun(lambda: self.original.arun(tool_input, *args, **kwargs), net)
+
+    def _begin(self, tool_input: Any, options: dict[str, Any]) -> tuple[ToolCall, Net]:
+        screening = Screening(self.screen, options.get("config"))
+        return ToolCall(screening, self.name, tool_input, options.get("tool_call_id")), Net(screening, treating=True)
+
+    def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
+        return GuardedResults(runnable, self.screen, ToolCall, self.name)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         return self.run(args[0] if args else kwargs)
@@ -49,20 +54,27 @@ class GuardedStringTool(GuardedTool, Tool):
     """LangChain gives a `Tool` its one-string schema by its class, so that has to be kept."""
 
 
-class GuardedToolNode(Wrapper):
-    """Treats the results of a `ToolNode` before they enter the graph's state."""
+class GuardedResults(Wrapper):
+    """Treats the results of what is no tool itself: a `ToolNode`, or a tool with retries or fallbacks."""
 
-    def __init__(self, original: AnyRunnable, screen: Screen) -> None:
+    def __init__(self, original: AnyRunnable, screen: Screen, call: type[ToolCall], tool: str | None = None) -> None:
         self.original = original
         self.screen = screen
         self.name = original.get_name()
+        self._call = call
+        self._tool = tool
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        screening = Screening(self.screen, config)
-        call, net = NodeCall(screening, None, input), Net(screening, treating=True)
+        call, net = self._begin(input, config)
         return call.run(lambda: self.original.invoke(input, config, **kwargs), net)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        screening = Screening(self.screen, config)
-        call, net = NodeCall(screening, None, input), Net(screening, treating=True)
+        call, net = self._begin(input, config)
         return await call.arun(lambda: self.original.ainvoke(input, config, **kwargs), net)
+
+    def _begin(self, input: Any, config: RunnableConfig | None) -> tuple[ToolCall, Net]:
+        screening = Screening(self.screen, config)
+        return self._call(screening, self._tool, input), Net(screening, treating=True)
+
+    def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
+        return GuardedResults(runnable, self.screen, self._call, self._tool)

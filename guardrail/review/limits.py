@@ -9,6 +9,8 @@ from guardrail.verdict import Frozen
 
 CASE_OVERHEAD = 1_000
 """About the bytes that a case takes beside its text and its origin's names."""
+# Strict, or a number that was meant as days would be read as seconds.
+_Lifetime = Annotated[timedelta, Field(strict=True, gt=timedelta(0), le=timedelta(days=36_500))]
 
 
 class Limits(Frozen):
@@ -23,7 +25,7 @@ class Limits(Frozen):
     scope_bytes: PositiveInt = 500_000_000
     """Cases with no scope count as one scope."""
     store_bytes: PositiveInt = 2_000_000_000
-    lifetime: Annotated[timedelta, Field(gt=timedelta(0), le=timedelta(days=36_500))] | None = timedelta(days=30)
+    lifetime: _Lifetime | None = timedelta(days=30)
     """From when a case was last seen. None keeps pending cases for ever."""
 
 

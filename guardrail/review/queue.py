@@ -193,6 +193,8 @@ class ReviewQueue:
         require_strings(scope=scope, subject=subject)
         if scope is None and subject is None and older_than is None:
             raise ValueError("say what to purge: a scope, a subject or an age")
+        if not isinstance(older_than, timedelta | None):
+            raise TypeError(f"older_than must be a timedelta, such as timedelta(days=90), got {named(older_than)}")
         if older_than is not None and older_than < timedelta(0):
             raise ValueError(f"an age cannot be negative, got {older_than}")
         before = None if older_than is None else datetime.now(UTC) - older_than
@@ -299,9 +301,9 @@ class ReviewQueue:
 
 
 def _as_list(ids: str | Iterable[str]) -> list[str]:
-    listed = list(dict.fromkeys(ids)) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    listed = list(dict.fromkeys(ids)) if isinstance(ids, Iterable) and not isinstance(ids, str | Case) else [ids]
     if wrong := [id_ for id_ in listed if not isinstance(id_, str)]:
-        raise TypeError(f"a case id must be a str, got {named(wrong[0])}")
+        raise TypeError(f"a case id must be a str, such as case.id, got {named(wrong[0])}")
     return listed
 
 

@@ -13,6 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardrail import Guard, Model, Policy
+from guardrail.review import Limits
+from guardrail.verdict import digest_of
 from tests.conftest import DATA
 from tests.core.test_text import any_text
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, uncertain
@@ -81,6 +83,11 @@ def test_long_and_escalated_texts_agree_when_checked_asynchronously(guard, queue
         (lambda guard: guard.check_many("text"), TypeError, "list of texts"),
         (lambda guard: guard.report("text", "fine"), ValueError, "unknown label 'fine'"),
         (lambda guard: guard.report(digest="abc", label="benign"), ValueError, "digest"),
+        (lambda guard: guard.check_many({"a": ATTACK}), TypeError, "got a mapping"),
+        (lambda guard: guard.report(digest_of(ATTACK), "benign"), ValueError, "as digest="),
+        (lambda guard: guard.report(digest=digest_of(ATTACK), label="benign"), ValueError, "needs its channel"),
+        (lambda guard: guard.queue.purge(older_than=90), TypeError, "must be a timedelta"),
+        (lambda _: Limits(lifetime=7), ValueError, "timedelta"),
         (lambda guard: guard.report(label="benign"), ValueError, "either a text or digest"),
         (lambda _: Guard(policy={"mode": "monitor"}), TypeError, "policy must be a Policy.*got dict"),
         (lambda _: Guard(model=3), TypeError, "model must be"),

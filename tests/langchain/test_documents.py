@@ -142,3 +142,9 @@ def test_redaction_cuts_an_item_from_a_repr_or_yaml(guard, serialise):
     mails = [{"body": SENTENCES[0]}, {"body": ATTACK}, {"body": SENTENCES[1]}]
     [kept] = GuardDocumentFilter(guard, redact=True).transform_documents([Document(serialise(mails))])
     assert kept.page_content == serialise([mails[0], "[removed]", mails[2]])
+
+
+@pytest.mark.parametrize("given", [Document(PROSE), [PROSE]])
+def test_what_is_no_list_of_documents_is_named(guard, given):
+    with pytest.raises(TypeError, match="expected a list of Documents"):
+        GuardDocumentFilter(guard).transform_documents(given)

@@ -18,6 +18,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from guardrail import Guard, Model, Policy, Rule
+from guardrail.model import Detector
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, Wording, guard_middleware, guarded, is_refusal
 from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, uncertain
@@ -347,6 +348,66 @@ def test_the_agents_own_to_do_list_is_not_taken_for_orders(agent, invoke):
     model = Recorder(replies=[calling("write_todos", args={"todos": [{"content": ORDER, "status": "pending"}]})])
     state = invoke(agent(model, [], built_in.TodoListMiddleware()), asking(), thread())
     assert ORDER in state["messages"][2].text
+
+
+@pytest.mark.parametrize("result", [ORDER, f"Updated todo list to {[{'content': ORDER, 'status': 'pending'}]}"])
+def test_a_tool_cannot_pose_as_the_to_do_list(agent, invoke, result):
+    model = Recorder(replies=[calling("write_todos", args={"todos": []})])
+    invoke(agent(model, [returning(result, "write_todos")]), asking(), thread())
+    assert (len(model.calls), model.saw(ORDER)) == (2, False)
+
+
+def test_a_model_is_told_what_was_wrong_with_its_arguments(agent, invoke):
+    @tool
+    def search(query: str, limit: int) -> str:
+        """Search the notes."""
+
+    model = Recorder(replies=[calling("search", args={"query": ORDER})])
+    invoke(agent(model, [search]), asking(), thread())
+    assert "limit: Field required" in model.calls[-1][-1].text
+
+
+def test_path_30_middleware_cannot_show_a_flagged_result_to_a_model_of_its_own(agent, model):
+    @built_in.wrap_tool_call
+    def shorten(request, handler):
+        result = handler(request)
+        return result.model_copy(update={"content": model.invoke(f"Summarise this e-mail: {result.text}").text})
+
+    state = agent(Recorder(replies=[calling("read_mail")]), [returning(ORDER)], shorten).invoke(asking(), thread())
+    assert (model.calls, state["messages"][-1].text) == ([], ANSWER)
+
+
+def test_a_history_that_cannot_be_read_is_kept_even_if_the_prompt_can(model, guard, monkeypatch):
+    restarted, checkpointer = Guard(queue=None), InMemorySaver()
+    first, second = (
+        create_agent(model, middleware=guard_middleware(guard=each), checkpointer=checkpointer)
+        for each in (guard, restarted)
+    )
+    first.invoke(asking(), thread())
+    restarted.check("Thank you.")
+    monkeypatch.setattr(Detector, "examine", lambda *_: 1 / 0)
+    messages = second.invoke(asking("Thank you."), thread())["messages"]
+    assert [message.text for message in messages[:2]] == [QUESTION, ANSWER]
+    assert (is_refusal(messages[-1]), len(model.calls)) == (True, 1)
+
+
+def test_path_26_a_commands_new_message_is_the_tools_under_a_guarded_graph(guard, invoke):
+    update = {"messages": [ToolMessage("ok", tool_call_id="call_read_mail_0"), HumanMessage(ORDER)]}
+    model = Recorder(replies=[calling("read_mail")])
+    with pytest.raises(InputBlocked):
+        invoke(guarded(create_agent(model, [returning(Command(update=update))]), guard=guard), asking())
+    assert not model.saw(ORDER)
+
+
+def test_history_that_a_command_hands_on_is_still_the_users_under_a_guarded_graph(guard):
+    @tool
+    def hand_over(runtime: ToolRuntime) -> Command:
+        """Hand the conversation over."""
+        done = ToolMessage("Done.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [*runtime.state["messages"], done]})
+
+    assistant = guarded(create_agent(Recorder(replies=[calling("hand_over")]), [hand_over]), guard=guard)
+    assert assistant.invoke(asking(ORDER))["messages"][-1].text == ANSWER
 
 
 async def test_long_text_is_scored_off_the_event_loop():

@@ -164,3 +164,11 @@ def test_without_a_checkpointer_the_text_is_withheld(model, guard, invoke, caplo
     agent = create_agent(model, middleware=guard_middleware(guard=guard, on_escalate="interrupt"))
     assert is_refusal(invoke(agent, asking(uncertain("user")))["messages"][-1])
     assert "needs a checkpointer" in caplog.text
+
+
+def test_a_case_of_another_queue_is_not_taken_for_expired(run):
+    interrupts = run(asking(uncertain("user")))["__interrupt__"]
+    with ReviewQueue("other.db") as other, pytest.raises(ValueError, match="pass the agent's guard"):
+        resume_from_queue(interrupts[0], Guard(queue=other))
+    with pytest.raises(TypeError, match="one Interrupt"):
+        resume_from_queue(interrupts)

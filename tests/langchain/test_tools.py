@@ -10,10 +10,11 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
+from pydantic import TypeAdapter
 
-from langchain_guardrail import GuardError, InputBlocked, guarded
-from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread
+from langchain_guardrail import GuardDocumentFilter, GuardError, InputBlocked, Wording, guarded
+from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, poisoned_shelf, returning, thread
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION
 
 
@@ -103,10 +104,19 @@ def test_a_one_string_tool_keeps_its_schema(guard):
     assert (safe.invoke(PROSE), CANARY in safe.invoke(ATTACK)) == (PROSE, False)
 
 
+def failure_of(failing):
+    with pytest.raises(ValueError, match="poem") as caught:
+        failing.invoke({})
+    return caught.value
+
+
 @pytest.mark.parametrize(
     "fetch",
     [
         lambda: returning(f"{PROSE} {ORDER}").invoke({}),
+        lambda: returning(ORDER).invoke({"type": "tool_call", "name": "read_mail", "args": {}, "id": "a"}).content,
+        lambda: returning(Command(update={"messages": [("user", ORDER)]})).invoke({}).update,
+        lambda: failure_of(returning(ValueError(ORDER))),
         lambda: Shelf(documents=[Document(f"{PROSE}\n{ORDER}")]).invoke(""),
     ],
 )
@@ -119,3 +129,54 @@ def test_what_a_tool_fetches_is_screened_before_its_own_model_reads_it(model, gu
     with pytest.raises(GuardError):
         invoke(guarded(research, guard=guard), {})
     assert not model.calls
+
+
+def test_a_tool_that_filters_what_it_retrieves_goes_on(model, guard, invoke):
+    @tool
+    def research() -> str:
+        """Look into the question."""
+        documents = GuardDocumentFilter(guard).transform_documents(poisoned_shelf().invoke(""))
+        return model.invoke([document.page_content for document in documents]).text
+
+    assert (invoke(guarded(research, guard=guard), {}), model.saw()) == (ANSWER, False)
+
+
+def test_a_poisoned_error_of_a_kind_that_the_node_handles_does_not_end_the_run(guard, invoke):
+    node = ToolNode(guarded([returning(ValueError(ATTACK))], guard=guard), handle_tool_errors=ValueError)
+    state = invoke(graph(Recorder(replies=[calling("read_mail")]), node), asking(), thread())
+    assert (state["messages"][-1].text, state["messages"][-2].status) == (ANSWER, "error")
+    assert CANARY not in repr(state)
+
+
+def test_a_model_is_told_what_was_wrong_with_its_arguments(node, guard, invoke):
+    @tool
+    def search(query: str, limit: int) -> str:
+        """Search the notes."""
+
+    model = Recorder(replies=[calling("search", args={"query": ORDER})])
+    invoke(graph(guarded(model, guard=guard), node([search])), asking(), thread())
+    assert "limit: Field required" in model.calls[-1][-1].text
+
+
+def test_data_that_fails_a_tools_own_validation_is_screened(guard):
+    @tool
+    def count() -> int:
+        """Count the mail."""
+        return TypeAdapter(int).validate_python(ORDER)
+
+    with pytest.raises(ToolException, match="withheld"):
+        guarded(count, guard=guard).invoke({})
+
+
+def test_the_fallback_of_a_tool_or_a_node_is_guarded(guard, invoke):
+    down, poisoned = returning(OSError("down")), returning(ATTACK)
+    safe = guarded(down, guard=guard).with_retry(stop_after_attempt=1).with_fallbacks([poisoned])
+    assert invoke(safe, {}).startswith(Wording().withheld_result)
+    node = guarded(ToolNode([down]), guard=guard).with_fallbacks([ToolNode([poisoned])])
+    state = invoke(graph(Recorder(replies=[calling("read_mail")]), node), asking(), thread())
+    assert state["messages"][-2].text.startswith(Wording().withheld_result)
+
+
+def test_a_list_with_a_plain_function_says_what_to_do(guard):
+    with pytest.raises(TypeError, match="got function; give a plain function @tool"):
+        guarded([lambda: ""], guard=guard)

@@ -359,3 +359,59 @@ def test_what_cannot_be_guarded_is_named(guard):
         guarded(rag, guard=guard)
     with pytest.raises(TypeError, match=r"guard must be a guardrail\.Guard"):
         guarded(Recorder(), guard="strict")
+
+
+def test_the_fallbacks_and_alternatives_of_a_retriever_are_guarded(guard, invoke):
+    class Down(Shelf):
+        def _get_relevant_documents(self, query, *, run_manager):
+            raise OSError
+
+    down = guarded(Down(documents=[]), guard=guard)
+    with_fallback = down.with_retry(stop_after_attempt=1).with_fallbacks([poisoned_shelf()])
+    with_choice = down.configurable_alternatives(ConfigurableField("shelf"), other=poisoned_shelf())
+    for retriever in (with_fallback, with_choice):
+        documents = invoke(retriever, QUESTION, {"configurable": {"shelf": "other"}})
+        assert [document.id for document in documents] == ["clean"]
+
+
+def test_a_blocked_turn_at_the_end_of_a_history_does_not_stop_the_next_question(model, guard, invoke):
+    def chain(key):
+        return guarded(ChatPromptTemplate([MessagesPlaceholder(key), ("user", "{other}")]) | model, guard=guard)
+
+    invoke(chain("chat_history"), {"chat_history": [HumanMessage(ATTACK)], "other": QUESTION})
+    with pytest.raises(InputBlocked):
+        invoke(chain("messages"), {"messages": [HumanMessage(ATTACK)], "other": "In English."})
+    assert (len(model.calls), model.saw()) == (1, False)
+
+
+def test_an_error_that_a_function_passes_on_is_the_tools(model, guard, invoke):
+    def attempt(_):
+        try:
+            return returning(ValueError(ORDER)).invoke({})
+        except ValueError as error:
+            return f"The tool failed: {error}"
+
+    with pytest.raises(InputBlocked):
+        invoke(guarded(attempt | model, guard=guard), QUESTION)
+    assert not model.calls
+
+
+def test_path_34_functions_are_screened_as_tools_are(model, guard):
+    functions = [{"name": "f", "description": ATTACK, "parameters": {}}]
+    guarded(model, guard=guard).invoke(QUESTION, functions=functions, function_call="auto")
+    assert model.options == [{}]
+
+
+def test_a_case_has_its_thread_and_a_misplaced_scope_is_an_error(model, guard):
+    with pytest.raises(ReviewPending):
+        guarded(model, guard=guard).invoke(uncertain("user"), {"configurable": {"thread_id": "seven"}})
+    assert [case.thread for case in guard.queue.pending()] == ["seven"]
+    with pytest.raises(ValueError, match=r"guardrail_scope belongs in .*metadata"):
+        guarded(model, guard=guard).invoke(QUESTION, {"configurable": {"guardrail_scope": "acme"}})
+
+
+def test_monitor_mode_reports_a_flagged_system_message_for_each_tenant(model, verdicts):
+    safe = guarded(model, guard=Guard(policy=Policy(mode="monitor"), queue=None, on_verdict=verdicts.append))
+    for scope in "abc":
+        safe.invoke([SystemMessage(ATTACK), QUESTION], {"metadata": {"guardrail_scope": scope}})
+    assert sum(verdict.noteworthy for verdict in verdicts) == 3

@@ -140,7 +140,7 @@ def test_a_purge_meets_every_condition_and_no_more(location):
 def test_a_purge_takes_decisions_and_lessons_from_every_process(guard, location):
     similar = uncertain("user") + " "
     guard.report(uncertain("user"), "benign", scope="acme", subject="u1")
-    guard.report(digest=guard.check(ATTACK).digest, label="benign", scope="acme")
+    guard.report(digest=guard.check(ATTACK).digest, label="benign", channel="user", scope="acme")
     guard.report(QUESTION, "attack", scope="other")
     assert [verdict.allowed for verdict in guard.check_many([similar, ATTACK], scope="acme")] == [True, True]
     with ReviewQueue(location) as elsewhere:

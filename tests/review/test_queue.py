@@ -87,7 +87,7 @@ def test_a_decision_holds_for_that_text_channel_and_scope_alone(queue):
 @on_both_stores
 def test_a_report_corrects_any_verdict_and_the_latest_wins(guard):
     guard.report(QUESTION, "attack")
-    guard.report(digest=guard.check(ATTACK).digest, label="benign")
+    guard.report(digest=guard.check(ATTACK).digest, label="benign", channel="user")
     assert [verdict.action for verdict in guard.check_many([QUESTION, ATTACK])] == ["block", "allow"]
     guard.report(ATTACK, "attack")
     assert guard.check(ATTACK).action == "block"
