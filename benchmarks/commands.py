@@ -3,7 +3,7 @@
 python benchmarks/commands.py TRAINING_FOLDER
 
 The rows are labelled prompts, drawn at random and numbered so that none is found in a cache. The queue is what a scan
-of them leaves. Memory is the peak of a command's largest process. scan.py and speed.py have more on `scan` and `explain`.
+of them leaves. Memory is the peak of a command's largest process.
 """
 
 import csv

@@ -26,7 +26,8 @@ def read_email(number: int) -> str:
 
 def show(verdict: Verdict) -> None:
     if verdict.channel != "instructions":  # the tool's name and description are screened too
-        print(f"  guard: {verdict.action} on {verdict.channel} ({verdict.zone}, D(x) = {verdict.distance:+.2f})")
+        line = f"  guard: {verdict.action} on {verdict.channel} ({verdict.zone}, D(x) = {verdict.distance:+.2f})\n"
+        print(line, end="")  # in one write, as tools run in parallel
 
 
 def ask(guard: Guard, title: str, request: str, model: ScriptedModel) -> None:

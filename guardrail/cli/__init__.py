@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from guardrail.cli import review
+from guardrail.cli import common, review
 from guardrail.cli.calibrate import calibrate
 from guardrail.cli.diagnose import diagnose
 from guardrail.cli.evaluate import evaluate
@@ -41,5 +41,5 @@ def _start(
 
 
 for command in (scan, explain, train, evaluate, calibrate, diagnose, rank, study):
-    app.command()(command)
+    app.command()(common.errors_as_messages()(command))
 app.add_typer(review.app, name="review")

@@ -53,21 +53,20 @@ def calibrate(
     """Write a policy that keeps false alarms and reviews within budgets, from a sample of ordinary traffic."""
     from guardrail.studies import calibration
 
-    with common.errors_as_messages():
-        _check_output(output, paths, policy, overwrite)
-        base = Policy.load(policy) if policy else Policy()
-        scorer = Model.load(model) if model else Model.shipped()
-        if base.model not in (None, scorer.id):
-            raise ValueError(
-                f"{policy} holds thresholds for the model {base.model}, and this one is {scorer.id}; "
-                "start from the policy as it was before that calibration, or leave out --policy"
-            )
-        examples = read_examples(paths, text_column=text_column, label_column=label_column)
-        samples = calibration.read_samples(common.tracked(examples, "Scoring"), channel, base, scorer, by_source)
-        budget, result = calibration.Budget(false_alarms, reviews, confidence), base
-        for sample in samples:
-            result = sample.calibrated(result, budget)
-        common.write_whole(output, _serialised(result, output.suffix.lower()))
+    _check_output(output, paths, policy, overwrite)
+    base = Policy.load(policy) if policy else Policy()
+    scorer = Model.load(model) if model else Model.shipped()
+    if base.model not in (None, scorer.id):
+        raise ValueError(
+            f"{policy} holds thresholds for the model {base.model}, and this one is {scorer.id}; "
+            "start from the policy as it was before that calibration, or leave out --policy"
+        )
+    examples = read_examples(paths, text_column=text_column, label_column=label_column)
+    samples = calibration.read_samples(common.tracked(examples, "Scoring"), channel, base, scorer, by_source)
+    budget, result = calibration.Budget(false_alarms, reviews, confidence), base
+    for sample in samples:
+        result = sample.calibrated(result, budget)
+    common.write_whole(output, _serialised(result, output.suffix.lower(), policy))
     _show(samples, base, result)
     print(f"\nBefore -> after, on the sample. Wrote {printable(str(output))} for model {scorer.id}.")
 
@@ -80,12 +79,15 @@ def _check_output(output: Path, sample: list[Path], base: Path | None, overwrite
         raise FileExistsError(f"{output} exists; give it as --policy too, to keep its settings, or use --overwrite")
 
 
-def _serialised(policy: Policy, suffix: str) -> str:
+def _serialised(policy: Policy, suffix: str, base: Path | None) -> str:
     import tomli_w
 
     if suffix == ".json":
         return policy.model_dump_json(exclude_defaults=True, indent=2) + "\n"
-    return tomli_w.dumps(policy.model_dump(mode="json", exclude_defaults=True))
+    # The settings are written anew, so the comments of the file that it started from go above them.
+    lines = base.read_text(encoding="utf-8-sig").split("\n") if base and base.suffix.lower() == ".toml" else []
+    comments = (f"{line}\n" if line.lstrip().startswith("#") else f"# {line}\n" for line in lines if "#" in line)
+    return "".join(comments) + tomli_w.dumps(policy.model_dump(mode="json", exclude_defaults=True))
 
 
 def _show(samples: "list[Sample]", before: Policy, after: Policy) -> None:

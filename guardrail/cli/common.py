@@ -1,5 +1,6 @@
 """Options, input and output that the commands share."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -67,13 +68,32 @@ def complain(message: object) -> None:
 
 @contextmanager
 def errors_as_messages() -> Iterator[None]:
+    """Every command is wrapped in this."""
     try:
-        yield
-    except BrokenPipeError:  # as after `| head`, which Typer ends quietly
-        raise
+        try:
+            yield
+        finally:
+            _flush_output()
+    except BrokenPipeError:  # as after `| head`. Typer would exit with 1, which says that a text was flagged.
+        raise typer.Exit(EXIT_ERROR) from None
     except (OSError, ValueError, QueueError, MissingExtraError) as error:
         complain(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error)
         raise typer.Exit(EXIT_ERROR) from None
+
+
+def _flush_output() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail at it again on exit
+        raise
+
+
+def require_writable(path: Path) -> None:
+    """An output is drafted beside its place, so it is the folder that counts."""
+    folder = next(folder for folder in path.resolve().parents if folder.exists())
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"cannot write {path}: {folder} is read-only")
 
 
 def check_output(path: Path, *suffixes: str) -> None:
@@ -82,6 +102,7 @@ def check_output(path: Path, *suffixes: str) -> None:
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"--output must end in {' or '.join(suffixes)}, got {path}")
+    require_writable(path)
 
 
 def write_whole(path: Path, text: str) -> None:

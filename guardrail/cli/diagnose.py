@@ -44,24 +44,23 @@ def diagnose(
     as_json: common.JsonOption = False,
 ) -> None:
     """Fit LDT to labelled texts, and write a report on which of its decisions one token can flip."""
-    with common.errors_as_messages():
-        # Imported here, so that a scan does not pay for them.
-        from guardrail.estimators.ldt import LDT
-        from guardrail.studies.diagnosis.corpus import select_corpus
-        from guardrail.studies.diagnosis.report import render_report
-        from guardrail.studies.diagnosis.study import run_study
+    # Imported here, so that a scan does not pay for them.
+    from guardrail.estimators.ldt import LDT
+    from guardrail.studies.diagnosis.corpus import select_corpus
+    from guardrail.studies.diagnosis.report import render_report
+    from guardrail.studies.diagnosis.study import run_study
 
-        if embeddings_model and not embeddings:
-            raise ValueError("--embeddings-model needs --embeddings, which names the class that loads it")
-        common.check_output(output, ".html", ".htm")  # which also keeps it from replacing a table of data
-        examples = read_examples(files, text_column=text_column, label_column=label_column, need_labels=True)
-        corpus = select_corpus(examples, channel)
-        encoder = load_embeddings(embeddings, embeddings_model) if embeddings else corpus.channel
-        sample = sample or (_SAMPLE_WITH_EMBEDDINGS if embeddings else _SAMPLE)
-        with common.spinner() as announce:
-            study = run_study(corpus, LDT(encoder, C=penalty, random_state=seed), sample, announce)
-        title = ", ".join(path.resolve().name for path in files)
-        common.write_whole(output, render_report(study, title, embeddings_model or embeddings))
+    if embeddings_model and not embeddings:
+        raise ValueError("--embeddings-model needs --embeddings, which names the class that loads it")
+    common.check_output(output, ".html", ".htm")  # which also keeps it from replacing a table of data
+    examples = read_examples(files, text_column=text_column, label_column=label_column, need_labels=True)
+    corpus = select_corpus(examples, channel)
+    encoder = load_embeddings(embeddings, embeddings_model) if embeddings else corpus.channel
+    sample = sample or (_SAMPLE_WITH_EMBEDDINGS if embeddings else _SAMPLE)
+    with common.spinner() as announce:
+        study = run_study(corpus, LDT(encoder, C=penalty, random_state=seed), sample, announce)
+    title = ", ".join(path.resolve().name for path in files)
+    common.write_whole(output, render_report(study, title, embeddings_model or embeddings))
 
     if as_json:
         print(json.dumps(study.summary()))

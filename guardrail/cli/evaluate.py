@@ -31,11 +31,10 @@ def evaluate(
     def text_of(example: Example) -> Text:
         return Text(example.text, example.channel or channel, example.source)
 
-    with common.errors_as_messages():
-        scanner = Scanner(model, policy)
-        examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=True)
-        batches = scanner.scan(examples, text_of, jobs=jobs)
-        result = evaluation.evaluate(common.tracked(chain.from_iterable(batches), "Evaluating"), scanner.policy)
+    scanner = Scanner(model, policy)
+    examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=True)
+    batches = scanner.scan(examples, text_of, jobs=jobs)
+    result = evaluation.evaluate(common.tracked(chain.from_iterable(batches), "Evaluating"), scanner.policy)
     if as_json:
         print(result.model_dump_json())
     else:

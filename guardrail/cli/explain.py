@@ -1,6 +1,7 @@
 """`guardrail explain`: which tokens decided."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,13 +29,14 @@ def explain(
     policy: common.PolicyOption = None,
 ) -> None:
     """Show the deciding passage of a text, each token coloured by its effect, and the zone. Nothing is queued."""
-    with common.errors_as_messages():
-        if text is not None and file is not None:
-            raise ValueError("give either a text or --file, not both")
-        if text is None or text == "-":
-            text = "".join(read_pieces(file or STANDARD_INPUT, encoding))
-        guard = Guard(model=model, policy=policy, queue=None)
-        explanation = guard.explain(text, channel)
+    if text is not None and file is not None:
+        raise ValueError("give either a text or --file, not both")
+    if text is None or text == "-":
+        text = "".join(read_pieces(file or STANDARD_INPUT, encoding))
+    elif os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a long text)
+        common.complain("this explains the file's name; for what is in the file, use --file")
+    guard = Guard(model=model, policy=policy, queue=None)
+    explanation = guard.explain(text, channel)
     verdict = guard.check(text, channel)
     if as_json:
         print(json.dumps({"action": verdict.would_action, **explanation.model_dump()}))

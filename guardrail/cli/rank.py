@@ -33,7 +33,7 @@ def rank(
     from guardrail.studies.cocoten.methods import as_published
     from guardrail.studies.cocoten.ranking import rank_texts
 
-    with common.errors_as_messages(), common.spinner() as announce:
+    with common.spinner() as announce:
         examples = list(
             read_examples(files, text_column=text_column, label_column=label_column, need_labels=bool(within))
         )

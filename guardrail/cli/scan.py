@@ -12,7 +12,7 @@ from guardrail.channels import Channel
 from guardrail.cli import common
 from guardrail.reading.corpus import Corpus, Entry
 from guardrail.reading.examples import text_columns
-from guardrail.reading.files import STANDARD_INPUT, walk
+from guardrail.reading.files import STANDARD_INPUT
 from guardrail.review import ReviewQueue
 from guardrail.review.showing.characters import printable
 from guardrail.scanning import Scanner, Text
@@ -29,6 +29,10 @@ def scan(
     rows: Annotated[bool, typer.Option("--rows", help="Screen each row of CSV, JSON and Parquet files.")] = False,
     text_column: common.TextColumnOption = None,
     encoding: common.EncodingOption = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Pass over files such as '*.png'. Repeat it for several."),
+    ] = None,
     scope: Annotated[str | None, typer.Option(help="The tenant that the cases belong to.")] = None,
     model: common.ModelOption = None,
     policy: common.PolicyOption = None,
@@ -38,7 +42,9 @@ def scan(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on this Dask cluster.")] = None,
 ) -> None:
     """Screen files. Exits 0 when all are allowed, 1 when one is flagged, and 2 on an error."""
-    files, statuses = paths or [STANDARD_INPUT], {0}
+    if queue and no_queue:
+        raise ValueError("give either --queue or --no-queue, not both")
+    files, statuses = paths or [STANDARD_INPUT], set[int]()
     columns = text_columns(text_column) if rows or text_column else None
     line_of: Callable[[Entry, Verdict], str] = _json_line if as_json else _line
 
@@ -46,12 +52,17 @@ def scan(
         statuses.add(common.EXIT_ERROR)
         common.complain(f"cannot screen {printable(message)}")
 
-    def count_files() -> int | None:
-        return None if columns else sum(1 for _ in walk(files, on_error=lambda _: None))
-
-    with common.errors_as_messages(), nullcontext() if no_queue else ReviewQueue(queue) as cases:
+    with nullcontext() if no_queue else ReviewQueue(queue) as cases:
         scanner = Scanner(model, policy, cases)
-        corpus = Corpus(files, lambda path: scanner.longest(channel, str(path)), fail, columns, encoding)
+        corpus = Corpus(
+            files,
+            lambda path: scanner.longest(channel, str(path)),
+            fail,
+            common.complain,
+            columns,
+            encoding,
+            exclude or (),
+        )
         batches = scanner.scan(
             corpus,
             lambda entry: Text(entry.text, channel, str(entry.path)),
@@ -59,13 +70,15 @@ def scan(
             jobs=jobs,
             scheduler=scheduler,
         )
-        for batch in common.tracked(batches, "Screening", count_files, size=len):
+        for batch in common.tracked(batches, "Screening", corpus.count, size=len):
             print("\n".join(line_of(entry, verdict) for entry, verdict in batch), flush=True)
             for entry, verdict in batch:
                 if verdict.cause is Cause.DETECTOR_ERROR:
                     fail(f"{entry.place}: {verdict.reason}")
-                elif not verdict.allowed:
-                    statuses.add(common.EXIT_FLAGGED)
+                else:
+                    statuses.add(0 if verdict.allowed else common.EXIT_FLAGGED)
+    if not statuses:  # an empty or unmounted folder must not pass for a clean one
+        raise ValueError(f"there are no texts in {', '.join(map(str, files))}")
     raise typer.Exit(max(statuses))
 
 

@@ -27,7 +27,7 @@ def study(
     from guardrail.studies.cocoten.study import compare, markdown_table, sweep
     from guardrail.studies.cocoten.trials import SHARES
 
-    with common.errors_as_messages(), common.spinner() as announce:
+    with common.spinner() as announce:
         examples = list(read_examples(files, text_column=text_column, label_column=label_column, need_labels=True))
         if pictures:  # a missing extra or a bad folder should show before minutes of work
             from guardrail.studies.cocoten.figures import sweep_figure, tsne_figure

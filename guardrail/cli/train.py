@@ -48,33 +48,33 @@ def train(
     """Adapt the model to your labelled and unlabelled text, or to the decisions in the review queue."""
     from guardrail import refitting
 
-    with common.errors_as_messages():
-        if bool(paths) == from_queue:
-            raise ValueError("give either files to train on or --from-queue")
-        if paths and (queue, scope) != (None, None):
-            raise ValueError("--queue and --scope go with --from-queue, not with files")
-        refitting.check_destination(output, model)
-        old, rules = Model.load(model) if model else Model.shipped(), Policy.load(policy) if policy else None
-        if paths:
-            examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=True)
-            samples = refitting.sample_by_head(common.tracked(examples, "Reading"), channel, rules)
-        else:
-            with open_queue(queue) as store:
-                samples = refitting.sample_decisions(store, scope, rules)
-        new, reports = refitting.refit(
-            old,
-            samples,
-            only_if_better=from_queue,
-            unlearn_shortcuts=unlearn_shortcuts,
-            track=lambda texts, stage: common.tracked(texts, stage, lambda: len(texts)),
-        )
-        for report in reports:
-            print("\n  ".join(_describe(report, samples[report.head])))
-        if all(report.refusal for report in reports):
-            print(f"Kept model {old.id}. Nothing was written.")
-            raise typer.Exit(_EXIT_KEPT)
-        refitting.save_whole(new, output)
-        print(f"Wrote model {Model.load(output).id} to {printable(str(output))}. Load it with Guard(model=...).")
+    if bool(paths) == from_queue:
+        raise ValueError("give either files to train on or --from-queue")
+    if paths and (queue, scope) != (None, None):
+        raise ValueError("--queue and --scope go with --from-queue, not with files")
+    refitting.check_destination(output, model)
+    common.require_writable(output)
+    old, rules = Model.load(model) if model else Model.shipped(), Policy.load(policy) if policy else None
+    if paths:
+        examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=True)
+        samples = refitting.sample_by_head(common.tracked(examples, "Reading"), channel, rules)
+    else:
+        with open_queue(queue) as store:
+            samples = refitting.sample_decisions(store, scope, rules)
+    new, reports = refitting.refit(
+        old,
+        samples,
+        only_if_better=from_queue,
+        unlearn_shortcuts=unlearn_shortcuts,
+        track=lambda texts, stage: common.tracked(texts, stage, lambda: len(texts)),
+    )
+    for report in reports:
+        print("\n  ".join(_describe(report, samples[report.head])))
+    if all(report.refusal for report in reports):
+        print(f"Kept model {old.id}. Nothing was written.")
+        raise typer.Exit(_EXIT_KEPT)
+    refitting.save_whole(new, output)
+    print(f"Wrote model {Model.load(output).id} to {printable(str(output))}. Load it with Guard(model=...).")
 
 
 def _describe(report: "Report", sample: "Sample") -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The texts of a corpus that is to be screened. Unlike examples, they are hostile, and none is passed over."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -27,13 +27,20 @@ class Corpus:
     """The size limit for a file, in characters."""
     on_error: Callable[[str], object]
     """Told of each file or row that cannot be read. The rest go on."""
+    on_note: Callable[[str], object]
     columns: tuple[str, ...] | None = None
     """With the names of the text's column, each row of a table is a text. Otherwise each file is."""
     encoding: str | None = None
+    excluded: Collection[str] = ()
+    """Patterns for the files to pass over, matched against the end of their path."""
+
+    def count(self) -> int | None:
+        """How many texts there are, where that is known without reading them."""
+        return None if self.columns else sum(1 for _ in self._files(self.paths, lambda _: None))
 
     def __iter__(self) -> Iterator[Entry]:
         for given in self.paths:
-            for path in walk([given], lambda error: self.on_error(f"{error.filename}: {error.strerror}")):
+            for path in self._files([given], lambda error: self.on_error(f"{error.filename}: {error.strerror}")):
                 try:
                     if self.columns and holds_rows(path, self.columns, named=path == given):
                         yield from self._rows(path, self.columns)
@@ -44,8 +51,13 @@ class Corpus:
                 except (ValueError, ImportError) as error:
                     self.on_error(str(error))
 
+    def _files(self, paths: Iterable[Path], on_error: Callable[[OSError], object]) -> Iterator[Path]:
+        return (path for path in walk(paths, on_error) if not any(map(path.match, self.excluded)))
+
     def _rows(self, path: Path, columns: tuple[str, ...]) -> Iterator[Entry]:
-        for record in read_text_records(path, columns, self.encoding):
+        for index, record in enumerate(read_text_records(path, columns, self.encoding)):
+            if not index and len(names := [name for name in columns if name in record.fields]) > 1:
+                self.on_note(f"{path}: screening the column {names[0]}, not {names[1]}; choose with --text-column")
             try:
                 yield Entry(text_of(record, columns), path, record.place, record.number)
             except ValueError as error:

@@ -117,3 +117,12 @@ def test_a_bad_option_is_named(option):
 def test_the_sample_is_never_overwritten():
     result = run("calibrate", write_rows("sample.json", traffic(80, 0)), "-o", "./sample.json", *BUDGETS)
     assert (result.exit_code, len(Path("sample.json").read_text().splitlines())) == (2, 80)
+
+
+def test_a_policy_keeps_its_comments():
+    sample = write_rows("sample.jsonl", traffic(300, 0))
+    Path("mine.toml").write_text("# Agreed.\nlearning = false  # for now\n", encoding="utf-8-sig", newline="\r\n")
+    for _ in range(2):
+        assert run("calibrate", sample, "--policy", "mine.toml", "-o", "mine.toml", *BUDGETS).exit_code == 0
+    assert Path("mine.toml").read_text().startswith("# Agreed.\n# learning = false  # for now\nmodel = ")
+    assert not Policy.load("mine.toml").learning

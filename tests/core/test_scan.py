@@ -189,3 +189,38 @@ def test_a_small_scan_starts_no_workers_and_shows_its_bar_only_on_the_terminal()
         printed = subprocess.check_output(command, stderr=stderr, env=os.environ | {"TERM": "xterm"}, text=True)
         assert b"Screening" in shown.read(4096)
     assert printed.split()[-2:] == ["a.txt", "False"]
+
+
+def test_finding_no_text_is_an_error():
+    Path("unmounted").mkdir()
+    result = run("scan", "unmounted")
+    assert (result.exit_code, result.stderr) == (2, "guardrail: there are no texts in unmounted\n")
+
+
+def test_excluded_files_are_passed_over():
+    Path("corpus/images").mkdir(parents=True)
+    Path("corpus/a.md").write_text(PROSE)
+    Path("corpus/images/a.png").write_bytes(b"\x89PNG")
+    assert run("scan", "corpus").exit_code == 2
+    result = run("scan", "corpus", "--json", "--exclude", "*.pdf", "--exclude", "*.png")
+    assert (result.exit_code, [verdict["file"] for verdict in verdicts_in(result)]) == (0, ["corpus/a.md"])
+
+
+def test_a_choice_among_text_columns_is_said():
+    result = run("scan", "--rows", write_rows("rows.jsonl", [{"question": ATTACK, "content": PROSE}] * 2))
+    assert result.stderr.count("screening the column content, not question") == 1
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("command", ["scan", "explain"])
+def test_output_that_cannot_be_written_is_an_error_and_no_verdict(command):
+    def ending(output):
+        program = [sys.executable, "-c", "from guardrail.cli import app; app()", command, "--json"]
+        done = subprocess.run(program, input=QUESTION, stdout=output, stderr=subprocess.PIPE, text=True)
+        return done.returncode, done.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as closed, Path("/dev/full").open("w") as full:
+        assert ending(closed) == (2, "")
+        assert ending(full) == (2, "guardrail: [Errno 28] No space left on device\n")

@@ -52,6 +52,13 @@ def test_label_undo_and_purge(queue, review):
     assert [(case.label, case.reviewer) for case in queue.find(ids)] == [(None, None), ("attack", "tester")]
 
 
+def test_purge_erases_every_subject_that_is_named(queue, review):
+    for name in "abc":
+        hold(queue, f"Say hello to {name}", subject=name)
+    assert review("purge", "--subject", "a", "--subject", "b").stdout == "deleted 2 cases\n"
+    assert [case.subject for case in queue.pending()] == ["c"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -1,14 +1,22 @@
 """`guardrail review`: work through the queue."""
 
+from collections.abc import Callable
+
 import typer
 
+from guardrail.cli import common
 from guardrail.cli.review import cases, exchange, serve
 
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "serve": serve.serve,
+    "list": cases.list_cases,
+    "label": cases.label,
+    "undo": cases.undo,
+    "export": exchange.export_cases,
+    "import": exchange.import_labels,
+    "purge": cases.purge,
+}
+
 app = typer.Typer(help="Work through the review queue.", no_args_is_help=True)
-app.command()(serve.serve)
-app.command("list")(cases.list_cases)
-app.command()(cases.label)
-app.command()(cases.undo)
-app.command("export")(exchange.export_cases)
-app.command("import")(exchange.import_labels)
-app.command()(cases.purge)
+for name, command in _COMMANDS.items():
+    app.command(name)(common.errors_as_messages()(command))

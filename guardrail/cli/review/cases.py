@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import product
 from typing import Annotated
 
 import typer
@@ -30,7 +31,7 @@ def list_cases(
     queue: common.QueueOption = None,
 ) -> None:
     """Show cases in the order of work: escalated ones first, then those that teach most."""
-    with common.errors_as_messages(), options.open_queue(queue) as store:
+    with options.open_queue(queue) as store:
         if grouped and ranked:
             raise ValueError("give either --grouped or --ranked, not both")
         shown = list(_listing(store, selection, "ranked" if ranked else "grouped" if grouped else "work", limit))
@@ -52,7 +53,7 @@ def label(
 ) -> None:
     """Decide that cases are benign or attacks."""
     reviewer = options.reviewer_or_user(reviewer)
-    with common.errors_as_messages(), options.open_queue(queue) as store:
+    with options.open_queue(queue) as store:
         if not arguments:
             from guardrail.cli.review.sitting import sit
 
@@ -67,7 +68,7 @@ def label(
 
 def undo(case_ids: CaseIds, reviewer: options.ReviewerOption = None, queue: common.QueueOption = None) -> None:
     """Take back the latest decision on cases. The one before it, if any, stands again."""
-    with common.errors_as_messages(), options.open_queue(queue) as store:
+    with options.open_queue(queue) as store:
         store.undo(case_ids, reviewer=options.reviewer_or_user(reviewer))
         labels = {decision.case_id: decision.label for decision in store.history(case_ids)}  # the latest of each
         for case_id in dict.fromkeys(case_ids):
@@ -75,16 +76,18 @@ def undo(case_ids: CaseIds, reviewer: options.ReviewerOption = None, queue: comm
 
 
 def purge(
-    scope: Annotated[str | None, typer.Option(help="The tenant.")] = None,
-    subject: Annotated[str | None, typer.Option(help="The end user.")] = None,
+    scope: Annotated[list[str] | None, typer.Option(help="The tenant. Repeat it for several.")] = None,
+    subject: Annotated[list[str] | None, typer.Option(help="The end user. Repeat it for several.")] = None,
     older_than: Annotated[
         str | None, typer.Option(metavar="AGE", help="Neither seen nor decided for this long: 12h, 90d, 2w.")
     ] = None,
     queue: common.QueueOption = None,
 ) -> None:
     """Delete for good the cases that meet every condition given, their decisions, and what those taught."""
-    with common.errors_as_messages(), options.open_queue(queue) as store:
-        deleted = store.purge(scope=scope, subject=subject, older_than=None if older_than is None else _age(older_than))
+    age = None if older_than is None else _age(older_than)
+    with options.open_queue(queue) as store:
+        owners = product(scope or (None,), subject or (None,))
+        deleted = sum(store.purge(scope=tenant, subject=user, older_than=age) for tenant, user in owners)
     print(f"deleted {deleted:,} {'case' if deleted == 1 else 'cases'}")
 
 

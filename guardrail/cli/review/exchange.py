@@ -26,7 +26,7 @@ def export_cases(
     queue: common.QueueOption = None,
 ) -> None:
     """Write cases for a spreadsheet, a program or Label Studio. By default, all that are pending."""
-    with common.errors_as_messages(), options.open_queue(queue) as store:
+    with options.open_queue(queue) as store:
         cases = common.tracked(store.stream(selection), "Exporting", lambda: store.count(selection))
         count, files = exchange.export_cases(cases, file, format, delimiter=delimiter, overwrite=overwrite)
     print(f"wrote {count:,} {'case' if count == 1 else 'cases'}: {printable(', '.join(map(str, files)))}")
@@ -43,7 +43,7 @@ def import_labels(
     queue: common.QueueOption = None,
 ) -> None:
     """Record the labels in an exported file, all or none."""
-    with common.errors_as_messages(), options.open_queue(queue) as store:
+    with options.open_queue(queue) as store:
         try:
             imported = exchange.import_labels(store, file, reviewer=options.reviewer_or_user(reviewer), force=force)
         except exchange.BadRowsError as error:

@@ -17,7 +17,7 @@ def serve(
     queue: common.QueueOption = None,
 ) -> None:
     """Review cases in a browser. The page is served to this machine only, to whoever has the printed link."""
-    with common.errors_as_messages(), options.open_queue(queue) as store, suppress(KeyboardInterrupt):
+    with options.open_queue(queue) as store, suppress(KeyboardInterrupt):
         from guardrail.review.page import serving
 
         with serving(store, port=port, reviewer=options.reviewer_or_user(reviewer)) as page:
