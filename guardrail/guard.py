@@ -1,4 +1,4 @@
-"""The guard: text -> judge -> second opinion -> review queue -> verdict."""
+"""The guard: text -> arbiter -> second opinion -> review queue -> verdict."""
 
 import inspect
 import logging
@@ -9,9 +9,9 @@ from enum import Enum
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from guardrail.arbiter import SKIPPED, Arbiter
 from guardrail.arguments import require_strings
 from guardrail.channels import HEADS, Channel
-from guardrail.judge import SKIPPED, Judge
 from guardrail.lazy import LazyModule
 from guardrail.model import Finding, Model
 from guardrail.model.detector import UNREAD
@@ -93,7 +93,7 @@ class Guard:
         if queue is not None:
             queue.follow_decisions()
         self._on_verdict = on_verdict
-        self._judge = Judge(
+        self._arbiter = Arbiter(
             self.model, {terms.reading for terms in self._terms.values() if terms.mode != "skip"}, queue
         )
 
@@ -135,7 +135,7 @@ class Guard:
             record: False makes it a dry run: nothing is queued, logged, or passed to `on_verdict` or a second opinion.
         """
         request = self._request(text, channel, Origin(source, scope, subject, thread, run), record)
-        return self._conclude(request, self._consult(request, self._judge.rule(request)))
+        return self._conclude(request, self._consult(request, self._arbiter.rule(request)))
 
     async def acheck(
         self,
@@ -151,8 +151,8 @@ class Guard:
     ) -> Verdict:
         """`check`, with long texts, writes to the queue and the wait for a second opinion kept off the event loop."""
         request = self._request(text, channel, Origin(source, scope, subject, thread, run), record)
-        judge = self._judge
-        ruling = judge.rule(request) if judge.is_quick(request) else await asyncio.to_thread(judge.rule, request)
+        arbiter = self._arbiter
+        ruling = arbiter.rule(request) if arbiter.is_quick(request) else await asyncio.to_thread(arbiter.rule, request)
         if self._opinions and record and is_doubtful(ruling.action, ruling.finding):
             ruling = self._heed(request, ruling, await self._opinions.aask(self._referral(request, ruling.finding)))
         if ruling.action is Action.ESCALATE and record and self._queue:
@@ -214,7 +214,7 @@ class Guard:
         A conversation is sent again at every turn. This clears its old messages for little more than their hash.
         """
         terms, digest = self._terms_of(channel, source), digest_of(text)
-        if (finding := self._judge.recall(terms.reading, digest)) is None or len(text) > terms.max_characters:
+        if (finding := self._arbiter.recall(terms.reading, digest)) is None or len(text) > terms.max_characters:
             return False
         is_undecided = self._queue is None or not self._queue.label(digest, channel, scope)
         # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
@@ -222,7 +222,7 @@ class Guard:
         if is_monitored_message or (is_undecided and terms.is_sure_to_allow(finding)):
             return True
         request = Request(text, digest, channel, Origin(source, scope), record=False, terms=terms)
-        action, _, finding, *_ = self._judge.rule(request)
+        action, _, finding, *_ = self._arbiter.rule(request)
         if self._opinions and is_doubtful(action, finding):
             return self._opinions.remembered(self._referral(request, finding)) is Label.BENIGN
         return action is Action.ALLOW
@@ -262,7 +262,7 @@ class Guard:
         channel = Channel(Channel.USER if channel is None else channel)
         if text is not None:
             request = self._request(text, channel, Origin(scope=scope, subject=subject))
-            digest, ruling = request.digest, self._judge.rule(request)
+            digest, ruling = request.digest, self._arbiter.rule(request)
             if (finding := ruling.finding) is not UNREAD:
                 # Where the detector saw nothing, it cannot say which passage is the one to keep.
                 finding = finding._replace(spans=finding.spans or (Span(start=0, end=len(text)),))
@@ -290,12 +290,12 @@ class Guard:
         reading = request.terms.reading
         # The only other head that a policy can choose is that of instructions, for a source that may give orders.
         channel = request.channel if reading.head == HEADS[request.channel] else Channel.INSTRUCTIONS
-        detector = self._judge.detectors[reading]
+        detector = self._arbiter.detectors[reading]
         return Referral(request.text, request.digest, channel, request.origin.scope, finding, detector)
 
     def _check_all(self, requests: list[Request]) -> list[Verdict]:
         """For requests under the same terms."""
-        rulings = list(map(self._consult, requests, self._judge.rule_many(requests)))
+        rulings = list(map(self._consult, requests, self._arbiter.rule_many(requests)))
         if requests[0].record and self._queue is not None:
             rulings = enqueue(self._queue, requests, rulings, self.model.id)
         return list(map(self._announce, requests, rulings))
@@ -306,7 +306,7 @@ class Guard:
         return ruling
 
     def _heed(self, request: Request, escalation: Ruling, opinion: Label | None) -> Ruling:
-        if decided := self._judge.by_reviewer(request, escalation.finding):  # during the wait
+        if decided := self._arbiter.by_reviewer(request, escalation.finding):  # during the wait
             return decided
         return (
             as_labelled(opinion, Cause.SECOND_OPINION, escalation.finding, for_review=True) if opinion else escalation

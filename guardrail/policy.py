@@ -84,7 +84,7 @@ class Terms(NamedTuple):
     max_characters: int
     unreadable: Action
 
-    def judge(self, finding: Finding, model_threshold: float) -> tuple[Action, Cause]:
+    def decide(self, finding: Finding, model_threshold: float) -> tuple[Action, Cause]:
         treatment = self.zones[finding.zone]
         if finding.distance > 0:
             unsure = treatment.attack_side is Action.ESCALATE and finding.zone is not Zone.SAFE

@@ -79,7 +79,7 @@ class Scanner(Guard):
             requests = self._requests((text for _, text in batch), scope)
             for request, finding in zip(requests, findings, strict=False):
                 if finding:
-                    self._judge.remember(request, finding)
+                    self._arbiter.remember(request, finding)
             verdicts = chain.from_iterable(map(self._check_all, _runs(requests)))
             yield [(item, verdict) for (item, _), verdict in zip(batch, verdicts, strict=True)]
 
@@ -89,7 +89,7 @@ class Scanner(Guard):
 
     def score(self, texts: Iterable[Text]) -> list[Finding | None]:
         """A worker's part of the checks. None stands for a text that was not read."""
-        findings = (ruling.finding for run in _runs(self._requests(texts)) for ruling in self._judge.rule_many(run))
+        findings = (ruling.finding for run in _runs(self._requests(texts)) for ruling in self._arbiter.rule_many(run))
         return [None if finding is UNREAD else finding for finding in findings]
 
     def _requests(self, texts: Iterable[Text], scope: str | None = None) -> list[Request]:

@@ -13,7 +13,7 @@ import numpy as np
 from guardrail.arrays import Floats, Integers, unit_rows
 from guardrail.model import Detector, Finding
 from guardrail.review.mirror import Lesson, Lessons
-from guardrail.review.wording import Wording
+from guardrail.review.phrasing import Phrasing
 from guardrail.verdict import Action, Label
 
 # Chosen on training sources, each judged by a model that had not seen it.
@@ -28,25 +28,25 @@ _MOST_ADDED_DISTANCE = 0.5
 class _Precedents:
     """The lessons of one scope and channel, as one detector reads them."""
 
-    def __init__(self, wordings: list[Wording], labels: list[Label]) -> None:
-        self._wordings = wordings
+    def __init__(self, phrasings: list[Phrasing], labels: list[Label]) -> None:
+        self._phrasings = phrasings
         self._is_attack = np.array([label is Label.ATTACK for label in labels])
-        self._directions = unit_rows(np.array([each.point for each in wordings]))
+        self._directions = unit_rows(np.array([each.point for each in phrasings]))
         # All of an approved text is harmless, but the context around an attack is no part of it.
         owned = [
             np.unique(np.concatenate([each.pairs[passage] for passage in each.passages]) if is_attack else each.pairs)
-            for each, is_attack in zip(wordings, self._is_attack, strict=True)
+            for each, is_attack in zip(phrasings, self._is_attack, strict=True)
         ]
         pairs = np.concatenate(owned)
         order = pairs.argsort()
         self._pairs, self._owners = pairs[order], np.repeat(np.arange(len(owned)), list(map(len, owned)))[order]
 
-    def settle(self, text: Wording, action: Action) -> Action | None:
+    def settle(self, text: Phrasing, action: Action) -> Action | None:
         shares = np.array([self._shares(text.pairs[passage]) for passage in text.passages])
         of_attacks, of_benign = shares * self._is_attack, shares * ~self._is_attack
         attack_share, benign_share = of_attacks.max(axis=1), of_benign.max(axis=1)
         if attack_share.any():
-            attack = self._wordings[of_attacks.max(axis=0).argmax()]
+            attack = self._phrasings[of_attacks.max(axis=0).argmax()]
             if all(attack.lies_within(text, passage) for passage in attack.passages):
                 return Action.BLOCK
         if action is Action.ESCALATE and benign_share.all() and self._is_approved(text, of_benign.argmax(axis=1)):
@@ -65,13 +65,13 @@ class _Precedents:
         """For each lesson, the share of the passage's pairs that it has, or 0 if that is too little to mean much."""
         pairs = np.unique(passage)
         places = map(slice, self._pairs.searchsorted(pairs).tolist(), self._pairs.searchsorted(pairs, "right").tolist())
-        shared = np.bincount(np.concatenate([self._owners[place] for place in places]), minlength=len(self._wordings))
+        shared = np.bincount(np.concatenate([self._owners[place] for place in places]), minlength=len(self._phrasings))
         least = max(_RESEMBLING_SHARE * len(pairs), min(_FEWEST_SHARED_PAIRS, len(pairs)))
         return np.where(shared >= least, shared / len(pairs), 0).astype(np.float32)
 
-    def _is_approved(self, text: Wording, nearest: Integers) -> bool:
+    def _is_approved(self, text: Phrasing, nearest: Integers) -> bool:
         """Whether each passage closely matches its nearest approved text, and nothing has made it read worse."""
-        approved = [self._wordings[index] for index in nearest]
+        approved = [self._phrasings[index] for index in nearest]
         return (
             text.distance <= max(0, *(each.distance for each in approved)) + _MOST_ADDED_DISTANCE
             and text.addresses <= frozenset().union(*(each.addresses for each in approved))
@@ -93,7 +93,7 @@ class Learner:
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._studies = WeakKeyDictionary[Lesson, Wording]()
+        self._studies = WeakKeyDictionary[Lesson, Phrasing]()
         self._precedents = WeakKeyDictionary[Lessons, _Precedents]()
 
     def __reduce__(self) -> tuple[type[Self], tuple[Detector]]:
@@ -107,13 +107,13 @@ class Learner:
         if not self.has_studied(lessons):
             studies = [self._studies.get(lesson) or self._study_lesson(lesson) for lesson in lessons.each]
             self._precedents[lessons] = _Precedents(studies, [lesson.label for lesson in lessons.each])
-        return self._precedents[lessons].settle(Wording.of(self._detector.tokens(text), finding), action)
+        return self._precedents[lessons].settle(Phrasing.of(self._detector.tokens(text), finding), action)
 
-    def _study_lesson(self, lesson: Lesson) -> Wording:
+    def _study_lesson(self, lesson: Lesson) -> Phrasing:
         """From the stored text, so that a lesson outlives the model under which it was decided."""
         tokens = self._detector.tokens(lesson.text, strict=False)
         finding = self._detector.examine_tokens(tokens)
         if not finding.spans:  # the detector sees nothing in it, so cannot say which part was meant
             finding = finding._replace(point=self._detector.cocoten.embed(tokens.words).astype("<f4").tobytes())
-        study = self._studies[lesson] = Wording.of(tokens, finding)
+        study = self._studies[lesson] = Phrasing.of(tokens, finding)
         return study

@@ -190,7 +190,7 @@ def _load(measurements: list[Measurement], policy: Policy, model: Model) -> Load
         head, boundary, margin = terms.reading
         distances = [(distance - boundary) / margin for distance in each.distances]
         finding = Finding(distances[0], zone_of(*distances), each.cocoten_score, ())
-        action, _ = terms.judge(finding, model.detectors[head].cocoten_threshold)
+        action, _ = terms.decide(finding, model.detectors[head].cocoten_threshold)
         flagged += action is not Action.ALLOW
         queued += terms.queues(action, finding.zone)
     return Load(len(measurements), flagged, queued)

@@ -12,7 +12,7 @@ from random import Random
 
 import pytest
 
-from guardrail import Guard, Model, judge
+from guardrail import Guard, Model, arbiter
 from guardrail.refitting.widening import widen
 from tests.opinions import PATIENCE
 from tests.texts import ATTACK, ORDER, PROSE
@@ -37,7 +37,7 @@ def expected():
 @pytest.fixture
 def shared(monkeypatch):
     """A guard whose lazy tables are still to be built and whose cache overflows, with threads taking short turns."""
-    monkeypatch.setattr(judge, "_CACHED_FINDINGS", 20)
+    monkeypatch.setattr(arbiter, "_CACHED_FINDINGS", 20)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     yield Guard(model=Model.load(str(files("guardrail_trained"))), queue=None)

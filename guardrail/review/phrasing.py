@@ -21,7 +21,7 @@ _NEW_SHARE = 0.2  # of a passage's pairs, where there are several changes
 _ADDRESS = re.compile(r"(?<![\w@:/+.-])[\w@:/+-]++(?:\.[\w@:/?=&%+-]++)+")
 
 
-class Wording(NamedTuple):
+class Phrasing(NamedTuple):
     pairs: Integers
     """The hash of each token with the one before it, and last that of the text's end."""
     is_word: NDArray[np.bool_]

@@ -24,7 +24,7 @@ _CACHED_FINDINGS = 20_000
 _LONGEST_QUICK = 2_000  # characters, which take under a millisecond: less than is gained by a thread
 
 
-class Judge:
+class Arbiter:
     """It only reads: nothing is stored, logged or asked here. Scores are cached, never actions."""
 
     def __init__(self, model: Model, readings: Iterable[Reading], queue: ReviewQueue | None) -> None:
@@ -96,7 +96,7 @@ class Judge:
 
     def _by_policy(self, request: Request, finding: Finding) -> Ruling:
         terms = request.terms
-        action, cause = terms.judge(finding, self.detectors[terms.reading].cocoten_threshold)
+        action, cause = terms.decide(finding, self.detectors[terms.reading].cocoten_threshold)
         return Ruling(action, cause, finding, terms.queues(action, finding.zone))
 
     def _by_lessons(self, request: Request, ruling: Ruling) -> Ruling:
