@@ -9,6 +9,7 @@ from guardrail.verdict import Span, widened
 
 CONTEXT_CHARACTERS = 200
 _GAP = "\n[...]\n"
+_MOST_FOUND = 1_000  # marks, each of which takes a search of the text. A case of the default size has fewer.
 
 _Range = TypeVar("_Range", bound=Span)
 
@@ -46,9 +47,9 @@ def _within(windows: Sequence[Span], ranges: Iterable[tuple[Any, ...]]) -> list[
     return moved
 
 
-def _found(ranges: Iterable[_Range], old: str, new: str) -> list[_Range]:
+def _found(ranges: Sequence[_Range], old: str, new: str) -> list[_Range]:
     found = []
-    for mark in ranges:
+    for mark in ranges[:_MOST_FOUND]:
         wording = old[mark.start : mark.end]
         # The same occurrence, counted from the start, as a short token may be in the text many times.
         before = new.split(wording, old.count(wording, 0, mark.start) + 1) if wording else []
