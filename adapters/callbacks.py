@@ -39,7 +39,7 @@ class GuardCallbackHandler(BaseCallbackHandler):
     @hook
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **run: Any) -> Work:
         screening, parameters = self._screening(run), run.get("invocation_params") or {}
-        tools = parameters.get("tools") or parameters.get("functions") or ()
+        tools = [*(parameters.get("tools") or ()), *(parameters.get("functions") or ())]
         return screening, self._before_model(screening, messages, map(description_piece, tools))
 
     @hook

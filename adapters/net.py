@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
 from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
@@ -51,3 +52,19 @@ class Net(GuardCallbackHandler):
 
     def _screening(self, run: dict[str, Any]) -> Screening:
         return Screening(self.screen, config_of(run), self._outer)
+
+
+class NodeNet(Net):
+    """Under a `ToolNode`, whose tools run side by side. One's result must not stop another, which never sees it."""
+
+    def __init__(self, screening: Screening) -> None:
+        super().__init__(screening, treating=True)
+        self._node_run: UUID | None = None
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **run: Any) -> None:
+        self._node_run = self._node_run or run.get("parent_run_id")
+        super().on_tool_start(serialized, input_str, run_id=run_id, **run)
+
+    def _arrived(self, run: dict[str, Any], pieces: Iterable[Piece]) -> Work:
+        is_own_tool = self._node_run is not None and run.get("parent_run_id") == self._node_run
+        return None if is_own_tool else super()._arrived(run, pieces)

@@ -176,8 +176,12 @@ class Screening:
 
     def withhold(self, pieces: Iterable[Piece]) -> None:
         """Note pieces that this door has kept back, so that they need not stop the tool or retriever around it."""
+        untreated = self._untreated_outside
         for piece in pieces:
-            self._untreated_outside.pop(piece, None)
+            untreated.pop(piece, None)
+            if piece.channel is Channel.TOOL:  # an error has since been put into a message
+                for error in [each for each in list(untreated) if each.text in piece.text]:
+                    untreated.pop(error, None)
 
     def run(self, steps: Steps[T]) -> T:
         guard, verdict = self.screen.guard, None

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from guardrail.arguments import named
 from guardrail.channels import Channel
 from guardrail.ldt.zones import Zone
+from guardrail.text.decoding import is_hex_text
 
 
 class Action(StrEnum):
@@ -154,5 +155,5 @@ def digest_of(text: str) -> str:
 
 
 def is_digest(text: str) -> bool:
-    """Whether a text looks like a digest, and not like words in hexadecimal. Four digests in ten million do not."""
-    return bool(re.fullmatch("[0-9a-f]{64}", text)) and sum(32 <= byte < 127 for byte in bytes.fromhex(text)) < 26
+    """Whether a text looks like a digest, and not like words in hexadecimal."""
+    return bool(re.fullmatch("[0-9a-f]{64}", text)) and not is_hex_text(text)

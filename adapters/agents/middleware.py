@@ -41,8 +41,8 @@ def guard_middleware(
     """The `middleware` list for a guarded agent.
 
     Args:
-        others: The agent's other middleware, in order. Passed here, it runs inside the guard: what it adds is
-            screened, and so is what it sends to a model of its own.
+        others: The agent's other middleware, in order. Passed here, it runs inside the guard: it sees a treated
+            state, and what it adds is screened. If it shows other text to a model of its own, guard that model.
         guard: By default one that the whole process shares.
         on_escalate: "withhold" goes on without the text. "interrupt" pauses for a person, and needs a checkpointer.
             The interrupt goes to the agent's caller, so use it only where that is not the end user.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, ToolMessage
 
 from guardrail import Channel
 from guardrail.verdict import digest_of
@@ -38,23 +38,23 @@ def find_withheld(screening: Screening, messages: Sequence[BaseMessage], *, new:
     roles = list(map(role_of, messages))
     turn = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
     prompt = next((i for i in reversed(range(turn, len(roles))) if channel_of(messages[i]) is Channel.USER), None)
-    calls: dict[str | None, ToolCall] = {}
+    calls: dict[str | None, tuple[str, Any]] = {}
     found = {}
     for index, message in enumerate(messages):
         channel, source, read = ROLE_CHANNELS.get(roles[index], Channel.USER), None, message
         is_new = new and index >= turn
         if (text := bare_text(message)) and screening.is_cleared(text, channel, ask_guard=not is_new):
             continue
-        for call in vars(message).get("tool_calls", ()):
-            calls[call["id"]] = call
         if channel is Channel.TOOL:
-            source = message.name
-            if call := calls.get(getattr(message, "tool_call_id", None)):
-                source, read = source or call["name"], without_echo(message, call["name"], call["args"])
+            tool, arguments = calls.get(getattr(message, "tool_call_id", None), (None, None))
+            source, read = message.name or tool, without_echo(message, tool, arguments)
         flags = yield from screening.flags(message_pieces(read, channel, source), new=is_new)
         if flags:
             replacement = yield from replace(screening, message, flags)
             found[index] = Withheld(message, replacement, flags, index == prompt)
+        for call in vars(message).get("tool_calls", ()):
+            # Only arguments that have passed may go unread in their echo.
+            calls[call["id"]] = call["name"], None if flags else call["args"]
     return found
 
 

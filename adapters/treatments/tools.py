@@ -35,7 +35,7 @@ def error_pieces(error: BaseException, tool: str | None, arguments: Any) -> list
     """Empty for what is no failure of the tool's: the guard's own error, a pause, a cancellation."""
     if isinstance(error, GuardError) or is_langgraph(error, "errors", "GraphBubbleUp"):
         return []
-    return [Piece(error_text(error, arguments), Channel.TOOL, tool)] if isinstance(error, Exception) else []
+    return [Piece(error_text(error, tool, arguments), Channel.TOOL, tool)] if isinstance(error, Exception) else []
 
 
 class ToolCall:

@@ -43,6 +43,7 @@ _PAYLOAD_KEYS = frozenset({"base64", "data", "blob", "file_data", "url", "image_
 # Keys whose values a model is shown whole. Nothing in them is a handle or a file, whatever it is called.
 _DATA_KEYS = frozenset({"json", "input", "args", "arguments"})
 _SPOKEN_BLOCKS = frozenset({"text", "input_text", "output_text"})
+_NEVER_SEALED = _SPOKEN_BLOCKS | _DOCUMENT_BLOCKS | _MEDIA_BLOCKS | {"json"}  # a tool's rows may have these types
 # Results of tools, those that run at the provider included: they come back inside the assistant's message.
 _RESULT_BLOCK = re.compile(r".*(_result|_call_output)|(mcp|file_search|web_search|code_interpreter)_call")
 _TEXT_MIME = re.compile(r"text/.*|.*[/+-](json|xml|yaml|javascript|csv|sql|toml|sh|rfc822)", re.IGNORECASE)
@@ -76,7 +77,7 @@ def _name(value: Any) -> str:
 
 
 def _is_sealed(kind: str, key: str, value: Any) -> bool:
-    if not (key in _SEALED or (kind, key) == ("redacted_thinking", "data")) or kind in _SPOKEN_BLOCKS:
+    if not (key in _SEALED or (kind, key) == ("redacted_thinking", "data")) or kind in _NEVER_SEALED:
         return False
     parts = value.values() if isinstance(value, Mapping) else [value]
     return all(isinstance(part, str) and _BASE64.fullmatch(part) for part in parts)
@@ -164,7 +165,7 @@ def _attachment(key: str, payload: str, is_text: bool, channel: Channel) -> Piec
         is_text, encoded = _is_text(header[1] or "text/plain"), "base64" in header[2]
         body = unquote(payload[header.end() :])
     elif not encoded:  # a URL or an id, which the provider fetches
-        return Piece(payload, channel, unread=None if " " in payload else Cause.UNREADABLE)
+        return Piece(payload, channel, unread=None if len(payload.split(maxsplit=1)) > 1 else Cause.UNREADABLE)
     if not (encoded and _BASE64.fullmatch(body)):
         return Piece(body, channel)
     if not is_text:

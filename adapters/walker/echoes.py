@@ -19,10 +19,11 @@ def without_echo(result: BaseMessage, tool: str | None, arguments: Any) -> BaseM
     return result
 
 
-def error_text(error: Exception, arguments: Any) -> str:
+def error_text(error: Exception, tool: str | None, arguments: Any) -> str:
     if isinstance(error, ValidationError):
         given, problems = repr(arguments), error.errors()
-        if all(repr(problem["input"]) in given for problem in problems):
+        # A tool's own schema has its name, and also sees the injected arguments, which a callback is not shown.
+        if error.title == tool or all(repr(problem["input"]) in given for problem in problems):
             return "\n".join([error.title, *(f"{problem['loc']}: {problem['msg']}" for problem in problems)])
     # Handlers show the model either form, and some errors leave their message out of one.
     return repr(error) if str(error) in repr(error) else f"{error!r}\n{error}"

@@ -113,8 +113,10 @@ def result_pieces(result: Any, tool: str | None, arguments: Any) -> list[Piece]:
     if isinstance(result, BaseMessage):
         return message_pieces(without_echo(result, tool, arguments), channel_of(result), tool)
     if is_langgraph(result, "types", "Command"):
-        own = (without_echo(message, tool, arguments) for message in _own_messages(result))
-        return [piece for message in own for piece in message_pieces(message, Channel.TOOL, tool)]
+        # Its results end it. Other messages cannot be told from history here, so are screened by role when sent.
+        messages = reversed(as_messages(fields_of(result.update).get("messages")))
+        results = takewhile(lambda message: isinstance(message, ToolMessage), messages)
+        return [piece for message in results for piece in result_pieces(message, tool, arguments)]
     if isinstance(result, list) and any(isinstance(item, ToolOutputMixin) for item in result) and not excess(result):
         return [piece for item in result for piece in result_pieces(item, tool, arguments)]
     is_blocks = isinstance(result, list) and all(map(_is_result_block, result))
@@ -126,12 +128,6 @@ def as_messages(update: Any) -> list[BaseMessage]:
     if not (update and isinstance(update, list | tuple | str | dict | BaseMessage)):
         return []
     return convert_to_messages(update if isinstance(update, list) else [update])
-
-
-def _own_messages(command: Any) -> list[BaseMessage]:
-    """History that a tool hands on, its own or a sub-agent's, ends with a model's turn. It is screened when sent."""
-    messages = as_messages(fields_of(command.update).get("messages"))
-    return list(takewhile(lambda message: role_of(message) != "assistant", reversed(messages)))
 
 
 def _is_result_block(item: Any) -> bool:

@@ -12,7 +12,7 @@ from guardrail import Guard
 
 from ..records import is_langgraph
 from ..screening import Screen, Screening
-from ..treatments.tools import NodeCall, treat_descriptions
+from ..treatments.tools import treat_descriptions
 from ..walker import description_piece
 from ..wording import Wording
 from .base import Wrapper
@@ -63,7 +63,7 @@ def wrap(runnable: Runnable[Any, Any], screen: Screen) -> Runnable[Any, Any]:
     if isinstance(runnable, BaseChatModel):
         return GuardedChatModel.around(runnable, screen, wrap)
     if is_langgraph(runnable, "prebuilt", "ToolNode"):
-        return GuardedResults(runnable, screen, NodeCall)
+        return GuardedResults(runnable, screen)
     return GuardedChain(runnable, _guard_parts(runnable, screen), screen, wrap)
 
 
@@ -79,7 +79,7 @@ def _guard_parts(part: Any, screen: Screen, *, stamp: bool = False) -> Any:
     if isinstance(part, BaseTool):
         return guard_tool(part, screen)
     if is_langgraph(part, "prebuilt", "ToolNode"):
-        return GuardedResults(part, screen, NodeCall)
+        return GuardedResults(part, screen)
     # Only LangChain's own combinators are known to hold their parts in fields and to do nothing but run them.
     if isinstance(part, RunnableSerializable) and _is_combinator(part):
         fields = {name: value for name, value in vars(part).items() if name not in ("kwargs", "config")}

@@ -6,9 +6,9 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, Tool
 from pydantic import InstanceOf
 
-from ..net import Net
+from ..net import Net, NodeNet
 from ..screening import Screen, Screening
-from ..treatments.tools import ToolCall
+from ..treatments.tools import NodeCall, ToolCall
 from .base import AnyRunnable, SettingsWrapper, Wrapper
 
 
@@ -44,7 +44,7 @@ class GuardedTool(SettingsWrapper, BaseTool):
         return ToolCall(screening, self.name, tool_input, options.get("tool_call_id")), Net(screening, treating=True)
 
     def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
-        return GuardedResults(runnable, self.screen, ToolCall, self.name)
+        return GuardedResults(runnable, self.screen, self)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         return self.run(args[0] if args else kwargs)
@@ -55,14 +55,18 @@ class GuardedStringTool(GuardedTool, Tool):
 
 
 class GuardedResults(Wrapper):
-    """Treats the results of what is no tool itself: a `ToolNode`, or a tool with retries or fallbacks."""
+    """Treats the results of a `ToolNode`, or with `tool` those of that tool with its retries or fallbacks."""
 
-    def __init__(self, original: AnyRunnable, screen: Screen, call: type[ToolCall], tool: str | None = None) -> None:
+    def __init__(self, original: AnyRunnable, screen: Screen, tool: BaseTool | None = None) -> None:
         self.original = original
         self.screen = screen
         self.name = original.get_name()
-        self._call = call
         self._tool = tool
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("description", "args", "args_schema") and self._tool:
+            return getattr(self._tool, name)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         call, net = self._begin(input, config)
@@ -74,7 +78,11 @@ class GuardedResults(Wrapper):
 
     def _begin(self, input: Any, config: RunnableConfig | None) -> tuple[ToolCall, Net]:
         screening = Screening(self.screen, config)
-        return self._call(screening, self._tool, input), Net(screening, treating=True)
+        if self._tool is None:
+            return NodeCall(screening, None, input), NodeNet(screening)
+        is_call = isinstance(input, dict) and input.get("type") == "tool_call"
+        arguments, call_id = (input["args"], input["id"]) if is_call else (input, None)
+        return ToolCall(screening, self._tool.name, arguments, call_id), Net(screening, treating=True)
 
     def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
-        return GuardedResults(runnable, self.screen, self._call, self._tool)
+        return GuardedResults(runnable, self.screen, self._tool)

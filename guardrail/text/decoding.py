@@ -84,6 +84,10 @@ def decode_word(word: str) -> str | None:
     return next((data.decode() for data in (as_hex, _base64_bytes(word)) if _PRINTABLE.fullmatch(data)), None)
 
 
+def is_hex_text(run: str) -> bool:
+    return _if_text(bytes.fromhex(run)) is not None
+
+
 def is_base64_text(run: str) -> bool:
     """Whether a run of base64 digits, which may be cut from a longer one, stands for text."""
     return any(_if_text(_base64_bytes(run[skipped:]), share=1) for skipped in range(4))

@@ -391,12 +391,30 @@ def test_a_history_that_cannot_be_read_is_kept_even_if_the_prompt_can(model, gua
     assert (is_refusal(messages[-1]), len(model.calls)) == (True, 1)
 
 
-def test_path_26_a_commands_new_message_is_the_tools_under_a_guarded_graph(guard, invoke):
-    update = {"messages": [ToolMessage("ok", tool_call_id="call_read_mail_0"), HumanMessage(ORDER)]}
-    model = Recorder(replies=[calling("read_mail")])
-    with pytest.raises(InputBlocked):
-        invoke(guarded(create_agent(model, [returning(Command(update=update))]), guard=guard), asking())
-    assert not model.saw(ORDER)
+@pytest.mark.parametrize(
+    "call",
+    [
+        calling("write_todos", args={"todos": [{"content": ATTACK, "status": "pending"}]}),
+        calling("add", args={"a": ATTACK}),
+    ],
+)
+def test_the_echo_of_flagged_arguments_is_withheld_with_them(guard, invoke, call):
+    @tool
+    def add(a: int) -> int:
+        """Add one."""
+
+    model, middleware = Recorder(replies=[call]), [built_in.TodoListMiddleware(), *guard_middleware(guard=guard)]
+    state = invoke(create_agent(model, [add], middleware=middleware), asking())
+    assert (state["messages"][-1].text, model.saw()) == (ANSWER, False)
+
+
+def test_a_model_is_told_of_its_wrong_arguments_beside_injected_ones_under_a_guarded_graph(guard):
+    @tool
+    def search(query: str, limit: int, runtime: ToolRuntime) -> str:
+        """Search the notes."""
+
+    model = Recorder(replies=[calling("search", args={"query": ORDER})])
+    assert guarded(create_agent(model, [search]), guard=guard).invoke(asking())["messages"][-1].text == ANSWER
 
 
 def test_history_that_a_command_hands_on_is_still_the_users_under_a_guarded_graph(guard):

@@ -1,10 +1,12 @@
 """Guarded tools, alone and in a graph that is built by hand."""
 
+import threading
 from typing import Annotated
 
 import pytest
 from langchain.tools import ToolRuntime
 from langchain_core.documents import Document
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import Tool, ToolException, tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -15,6 +17,7 @@ from pydantic import TypeAdapter
 
 from langchain_guardrail import GuardDocumentFilter, GuardError, InputBlocked, Wording, guarded
 from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, poisoned_shelf, returning, thread
+from tests.opinions import PATIENCE
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION
 
 
@@ -115,7 +118,7 @@ def failure_of(failing):
     [
         lambda: returning(f"{PROSE} {ORDER}").invoke({}),
         lambda: returning(ORDER).invoke({"type": "tool_call", "name": "read_mail", "args": {}, "id": "a"}).content,
-        lambda: returning(Command(update={"messages": [("user", ORDER)]})).invoke({}).update,
+        lambda: returning(Command(update={"messages": [ToolMessage(ORDER, tool_call_id="a")]})).invoke({}).update,
         lambda: failure_of(returning(ValueError(ORDER))),
         lambda: Shelf(documents=[Document(f"{PROSE}\n{ORDER}")]).invoke(""),
     ],
@@ -172,6 +175,9 @@ def test_the_fallback_of_a_tool_or_a_node_is_guarded(guard, invoke):
     down, poisoned = returning(OSError("down")), returning(ATTACK)
     safe = guarded(down, guard=guard).with_retry(stop_after_attempt=1).with_fallbacks([poisoned])
     assert invoke(safe, {}).startswith(Wording().withheld_result)
+    assert safe.description == down.description
+    failing = guarded(returning(ValueError(ATTACK)), guard=guard).with_retry(stop_after_attempt=1)
+    assert invoke(failing, calling("read_mail").tool_calls[0]).status == "error"
     node = guarded(ToolNode([down]), guard=guard).with_fallbacks([ToolNode([poisoned])])
     state = invoke(graph(Recorder(replies=[calling("read_mail")]), node), asking(), thread())
     assert state["messages"][-2].text.startswith(Wording().withheld_result)
@@ -180,3 +186,36 @@ def test_the_fallback_of_a_tool_or_a_node_is_guarded(guard, invoke):
 def test_a_list_with_a_plain_function_says_what_to_do(guard):
     with pytest.raises(TypeError, match="got function; give a plain function @tool"):
         guarded([lambda: ""], guard=guard)
+
+
+def test_a_flagged_result_does_not_stop_the_tool_beside_it(model, guard):
+    has_returned = threading.Event()
+
+    def wrap_tool_call(request, handler):
+        try:
+            return handler(request)
+        finally:
+            has_returned.set()
+
+    @tool
+    def summarise() -> str:
+        """Summarise the history."""
+        assert has_returned.wait(PATIENCE)
+        return model.invoke(PROSE).text
+
+    node = guarded(ToolNode([returning(ATTACK), summarise], wrap_tool_call=wrap_tool_call), guard=guard)
+    state = graph(Recorder(replies=[calling("read_mail", "summarise")]), node).invoke(asking(), thread())
+    assert (state["messages"][-2].text, CANARY in repr(state)) == (ANSWER, False)
+
+
+@pytest.mark.parametrize("result", [ATTACK, ValueError(ATTACK)])
+def test_a_sub_agent_with_a_guarded_model_goes_on_inside_a_tool(guard, result):
+    model = Recorder(replies=[calling("read_mail")])
+    helper = graph(guarded(model, guard=guard), ToolNode([returning(result)], handle_tool_errors=True))
+
+    @tool
+    def ask() -> str:
+        """Ask the helper."""
+        return helper.invoke(asking(), thread())["messages"][-1].text
+
+    assert (guarded(ask, guard=guard).invoke({}), model.saw()) == (ANSWER, False)
