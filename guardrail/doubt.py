@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from guardrail.channels import Channel
 from guardrail.text import Tokens
+from guardrail.text.characters import is_hidden
 from guardrail.text.folding import fold
 from guardrail.verdict import Span, widened
 
 LONGEST_SHOWN = 12_000  # characters
 _CONTEXT_CHARACTERS = 500
 _GAP = "\n[...]\n"
-_PLAIN_SPACES = "\t\n\r\xa0\u3000"
 _READING_HEADER = "\n\n[The same with encodings and disguises undone, in lower case and with each digit as 0:]\n"
 
 
@@ -46,7 +46,7 @@ def show(tokens: Tokens, flagged: Sequence[Span]) -> str | None:
 
 def _visible(text: str) -> str:
     """A model's tokenizer may drop invisible characters, and its client may refuse a lone surrogate."""
-    return "".join(c if c.isprintable() or c in _PLAIN_SPACES else ascii(c)[1:-1] for c in text)
+    return "".join(ascii(c)[1:-1] if is_hidden(c) and c != "\r" else c for c in text)
 
 
 def _was_decoded(tokens: Tokens) -> bool:

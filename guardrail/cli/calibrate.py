@@ -11,7 +11,7 @@ from guardrail.ldt.zones import MARGIN
 from guardrail.model import Model
 from guardrail.policy import Policy
 from guardrail.reading import read_examples
-from guardrail.review.showing.characters import printable
+from guardrail.text.characters import printable
 
 if TYPE_CHECKING:
     from guardrail.studies.calibration import Sample

@@ -14,7 +14,7 @@ from guardrail.channels import Channel
 from guardrail.extras import MissingExtraError
 from guardrail.review import QueueError
 from guardrail.review.queue import DEFAULT_PATH, QUEUE_VARIABLE
-from guardrail.review.showing.characters import printable
+from guardrail.text.characters import printable
 
 Item = TypeVar("Item")
 EXIT_FLAGGED, EXIT_ERROR = 1, 2

@@ -11,7 +11,7 @@ from guardrail.channels import Channel
 from guardrail.cli import common
 from guardrail.ldt.embeddings import Embeddings
 from guardrail.reading import read_examples
-from guardrail.review.showing.characters import printable
+from guardrail.text.characters import printable
 
 _OUTPUT = Path("diagnosis.html")
 # Embeddings are occluded by brute force, with one text to embed for each token.

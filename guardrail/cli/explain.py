@@ -12,7 +12,7 @@ from guardrail.cli import common
 from guardrail.guard import Guard
 from guardrail.ldt.zones import FLIP_ZONES, MEANINGS
 from guardrail.reading.files import STANDARD_INPUT, read_pieces
-from guardrail.review.showing.characters import printable
+from guardrail.text.characters import printable
 from guardrail.verdict import Explanation, TokenEffect, Verdict
 
 _STRONGEST_SHOWN = 5

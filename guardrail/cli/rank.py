@@ -7,7 +7,7 @@ import typer
 
 from guardrail.cli import common
 from guardrail.reading import read_examples
-from guardrail.review.showing.characters import printable
+from guardrail.text.characters import printable
 from guardrail.verdict import Label
 
 _SHOWN_CHARACTERS = 80

@@ -14,8 +14,8 @@ from guardrail.reading.corpus import Corpus, Entry
 from guardrail.reading.examples import text_columns
 from guardrail.reading.files import STANDARD_INPUT
 from guardrail.review import ReviewQueue
-from guardrail.review.showing.characters import printable
 from guardrail.scanning import Scanner, Text
+from guardrail.text.characters import printable
 from guardrail.verdict import Cause, Verdict
 
 

@@ -12,7 +12,7 @@ from guardrail.cli.review.options import open_queue
 from guardrail.model import Model
 from guardrail.policy import Policy
 from guardrail.reading import read_examples
-from guardrail.review.showing.characters import printable
+from guardrail.text.characters import printable
 from guardrail.verdict import Label
 
 if TYPE_CHECKING:

@@ -8,7 +8,6 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted
@@ -19,10 +18,10 @@ from guardrail.cocoten.neighbours import CorpusScorer
 from guardrail.cocoten.pairs import PairCounter
 from guardrail.cocoten.propagation import UNLABELLED, NeighbourGraph
 from guardrail.cocoten.scorer import NO_EVIDENCE
-from guardrail.estimators.inputs import check_labels, tokenize_each, words_of_all
+from guardrail.estimators.inputs import TextClassifier, check_labels, tokenize_each, words_of_all
 
 
-class CoCoTen(ClassifierMixin, BaseEstimator):
+class CoCoTen(TextClassifier):
     """Tells attacks from benign texts with very few labels, by decomposing a tensor of word co-occurrences.
 
     Args:

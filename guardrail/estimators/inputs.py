@@ -4,9 +4,21 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 
 from guardrail.arrays import Integers
 from guardrail.text import Tokens
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):
+    """Tells scikit-learn that it takes a list of strings, and two classes."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.classifier_tags.multi_class = False
+        return tags
 
 
 def tokenize_each(texts: Iterable[str]) -> Iterator[Tokens]:

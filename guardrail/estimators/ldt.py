@@ -6,17 +6,17 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from guardrail.arrays import Floats, Integers
 from guardrail.channels import HEADS, Channel
-from guardrail.estimators.inputs import check_labels, tokenize_each
+from guardrail.estimators.inputs import TextClassifier, check_labels, tokenize_each
 from guardrail.estimators.svm import Doubles, LinearSVM
 from guardrail.ldt.embeddings import Embeddings, EmbeddingsEncoder
 from guardrail.ldt.encoder import Encoder
@@ -27,7 +27,7 @@ from guardrail.text import Tokens
 _PASSAGE_ROUNDS = 2
 
 
-class LDT(ClassifierMixin, BaseEstimator):
+class LDT(TextClassifier):
     """A linear SVM on PCA-reduced passage vectors, which also says how far to trust each decision.
 
     A text scores as its highest-scoring passage does, in fitting as in prediction.
@@ -107,12 +107,6 @@ class LDT(ClassifierMixin, BaseEstimator):
         # The encoder is frozen, so clones share it. A copy would hold its weights again, or fail on its HTTP client.
         settings = self.get_params(deep=False)
         return type(self)(encoder=settings.pop("encoder"), **clone(settings, safe=False))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.string, tags.input_tags.two_d_array = True, False
-        tags.classifier_tags.multi_class = False
-        return tags
 
     def _pipeline(self, size: int | None) -> Pipeline:
         return Pipeline([("pca", PCA(size, svd_solver="full")), ("svm", LinearSVM(self.C, self.class_weight))])

@@ -103,7 +103,8 @@ class Detector:
         distance, zone, passage, _, flagged = diagnosis
         if not flagged and zone is Zone.SAFE:
             return Finding(distance, zone, self.cocoten.vote(point), ())
-        evidence = _spans(tokens, flagged or [passage]), _deciding(tokens, diagnosis), point.astype("<f4").tobytes()
+        spans = merged(tokens.extents(flagged or [passage]))
+        evidence = spans, _deciding(tokens, diagnosis), point.astype("<f4").tobytes()
         return Finding(distance, zone, self.cocoten.vote(point), *evidence)
 
 
@@ -117,7 +118,3 @@ def _deciding(tokens: Tokens, diagnosis: Diagnosis) -> tuple[tuple[int, int, flo
     strongest = sorted(range(len(magnitudes)), key=list(map(abs, magnitudes)).__getitem__)[-_DECIDING_TOKENS:]
     offsets = tokens.offsets[slice(*diagnosis.passage)].take(strongest, axis=0).tolist()
     return tuple(sorted((start, end, magnitudes[z]) for (start, end), z in zip(offsets, strongest, strict=True)))
-
-
-def _spans(tokens: Tokens, passages: list[tuple[int, int]]) -> tuple[Span, ...]:
-    return merged((tokens.offsets.item(start, 0), tokens.offsets.item(stop - 1, 1)) for start, stop in passages)

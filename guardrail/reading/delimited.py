@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Collection, Iterator
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,10 +39,16 @@ def find_header(head: list[str], columns: Collection[str]) -> Header | None:
     headers = (
         Header(number, cells, delimiter if len(cells) > 1 else _NO_DELIMITER)
         for delimiter in _DELIMITERS
-        for number, cells in enumerate(csv.reader(head, delimiter=delimiter), 1)
-        if any(column_name(cell) in columns for cell in cells)
+        for number, (above, cells) in enumerate(pairwise(chain([[]], csv.reader(head, delimiter=delimiter))), 1)
+        if any(column_name(cell) in columns for cell in cells) and not _may_be_data(cells, above)
     )
     return min(headers, key=lambda header: (header.number, -len(header.cells)), default=None)
+
+
+def _may_be_data(cells: list[str], above: list[str]) -> bool:
+    """A value such as "message" must not make a header of its row. A title is narrower than its table."""
+    names, filled_above = set(map(column_name, cells)) - {""}, sum(bool(cell.strip()) for cell in above)
+    return filled_above >= max(len(names), 2) and names.isdisjoint(("label", "id"))
 
 
 def read_delimited(

@@ -69,9 +69,10 @@ def read_text_records(path: Path, columns: tuple[str, ...], encoding: str | None
 
 
 def text_of(record: Record, columns: tuple[str, ...]) -> str:
-    name = next((name for name in columns if name in record.fields), None)
-    if name is None:
+    present = [name for name in columns if name in record.fields]
+    if not present:
         raise ValueError(f"{record.place}: there is no column {' or '.join(columns)}; name one with --text-column")
+    name = next((name for name in present if record.fields[name] is not None), present[0])
     text = record.fields[name]
     if not isinstance(text, str | None):
         raise ValueError(f"{record.place}: {name!r} holds a value of type {type(text).__name__}, not text")
@@ -83,8 +84,8 @@ def _examples(paths: list[Path], texts: tuple[str, ...], label_column: str | Non
     label_found = False
     for given in paths:
         for path in walk([given], _raise):
-            if path != given and path.name.startswith("."):  # what editors and operating systems leave behind
-                continue
+            if any(part.startswith(".") for part in path.absolute().relative_to(given.absolute()).parts):
+                continue  # what editors and operating systems leave behind
             if holds_rows(path, texts, named=path == given):
                 for record in read_text_records(path, texts):
                     label_found = label_found or any(name in record.fields for name in labels)

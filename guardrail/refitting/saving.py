@@ -16,6 +16,8 @@ def check_destination(folder: Path, source: Path | None) -> None:
         raise ValueError(f"{folder} is a file, and a model is a folder; choose a new one")
     if folder.exists() and any(folder.iterdir()) and not (source and folder.samefile(source)):
         raise ValueError(f"{folder} is not empty; choose a new folder, or train the model in it further with --model")
+    if Path.cwd().is_relative_to(folder.resolve()):  # the folder is replaced, and would be pulled from under the shell
+        raise ValueError(f"{folder} is or holds the working folder; name a folder in it, or run this from elsewhere")
 
 
 def save_whole(model: Model, folder: Path) -> None:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -184,13 +185,22 @@ class ReviewQueue:
             return store.decisions.record_changes(connection, made)
 
     def purge(
-        self, *, scope: str | None = None, subject: str | None = None, older_than: timedelta | None = None
+        self,
+        *,
+        scope: str | list[str] | None = None,
+        subject: str | list[str] | None = None,
+        older_than: timedelta | None = None,
     ) -> int:
         """Delete for good the cases that meet every condition given, their decisions, and what those taught.
 
-        A case's age counts from when it was last seen or decided. Returns how many cases were deleted.
+        A list of scopes or subjects means any of them. A case's age counts from when it was last seen or decided.
+        Returns how many cases were deleted.
         """
-        require_strings(scope=scope, subject=subject)
+        owners = list(product(*(names if isinstance(names, list) else [names] for names in (scope, subject))))
+        for tenant, user in owners:
+            require_strings(scope=tenant, subject=user)
+        if any(isinstance(names, list) and None in names for names in (scope, subject)):
+            raise TypeError("a list of scopes or subjects cannot hold None, which would stand for all")
         if scope is None and subject is None and older_than is None:
             raise ValueError("say what to purge: a scope, a subject or an age")
         if not isinstance(older_than, timedelta | None):
@@ -200,7 +210,7 @@ class ReviewQueue:
         before = None if older_than is None else datetime.now(UTC) - older_than
         self.flush()
         with self._deciding() as connection:
-            deleted = store.removal.purge(connection, scope, subject, before)
+            deleted = sum(store.removal.purge(connection, tenant, user, before) for tenant, user in owners)
         with self._link.database.apart() as connection:
             self._link.database.backend.wipe_deleted(connection)
         return deleted

@@ -32,6 +32,10 @@ class Draft:
         """Most texts have few such characters, so a search among them is far shorter than one of the text."""
         self._ascii = text.encode("ascii", "replace")
 
+    @property
+    def is_rewritten(self) -> bool:
+        return bool(self._steps)
+
     def shape(self, table: bytes) -> bytes:
         """The class of each character. One beyond ASCII has the class of a question mark."""
         return self._ascii.translate(table)
@@ -66,14 +70,19 @@ class Draft:
             self._steps.append((knots, in_order))
         return bool(parts)
 
-    def original_offsets(self, spans: Integers) -> Integers:
-        """Map (start, end) rows back to the first text."""
+    def original_offsets(self, spans: Integers, *, whole: bool = False) -> Integers:
+        """Map (start, end) rows back to the first text.
+
+        With `whole`, they take in all of each replaced run that they touch, unless it kept its length. Proportion can
+        be far off, as an encoding counts bytes, and a part of a run may not decode.
+        """
         for knots, in_order in reversed(self._steps):
             after, before = np.frombuffer(knots, np.int64).reshape(-1, 2).T
             parts = np.column_stack([after.searchsorted(spans[:, 0], "right"), after.searchsorted(spans[:, 1])]) - 1
             stretched, widths = (spans - after[parts]) * np.diff(before)[parts], np.diff(after)[parts]
             stretched[:, 1] += widths[:, 1] - 1  # an end is rounded up
             spans = before[parts] + stretched // widths
-            if not in_order:  # every second part is a replacement
-                spans = np.where(parts % 2, before[parts + np.array([0, 1])], spans)
+            if whole or not in_order:  # every second part is a replacement
+                is_widened = widths != np.diff(before)[parts] if in_order else parts % 2
+                spans = np.where(is_widened, before[parts + np.array([0, 1])], spans)
         return spans

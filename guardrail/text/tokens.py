@@ -61,11 +61,22 @@ class Tokens:
     @lazy_property
     def offsets(self) -> Integers:
         """(tokens, 2): each token's start and end in `text`. Lazy, because clean text never needs them."""
+        return self._steps[0].original_offsets(self._mended_offsets) if self._steps else self._mended_offsets
+
+    def extents(self, passages: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """The part of `text` that it takes to read each run of tokens: all of any encoded run that it lies in."""
+        offsets = self._mended_offsets
+        ranges = [(offsets.item(start, 0), offsets.item(stop - 1, 1)) for start, stop in passages]
+        if not (self._steps and self._steps[0].is_rewritten):
+            return ranges
+        return list(map(tuple, self._steps[0].original_offsets(np.array(ranges), whole=True).tolist()))
+
+    @lazy_property
+    def _mended_offsets(self) -> Integers:
         if self._steps is None:
             return _spans(fold(self.text), self.words)
         draft, folded = self._steps
-        spans = folded.original_offsets(_spans(folded.text, self.words))
-        return draft.original_offsets(unfolded_offsets(draft.text, spans))
+        return unfolded_offsets(draft.text, folded.original_offsets(_spans(folded.text, self.words)))
 
 
 def _spans(folded: str, words: list[str]) -> Integers:

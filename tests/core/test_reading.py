@@ -44,6 +44,7 @@ SAVED = {
     "windows.csv": table(delimiter=";").encode("cp1252"),
     "hint.csv": "sep=;\r\n" + table(delimiter=";"),
     "title.csv": 'Export of "March\r\n"a text,\nof two lines",\r\n\r\n' + table(),
+    "wide-title.csv": "Export, of March\r\n" + table(),
     "CASE.CSV": table([(text, (label or "").upper()) for text, label in ROWS], (" Prompt ", "TYPE")),
     "blanks.csv": table([(), ROWS[0], ("", ""), *ROWS[1:], ()]),
     "joined.csv": table(ROWS[:1]) + table(ROWS[1:]),
@@ -114,6 +115,12 @@ def test_nested_json_stays_as_it_is():
     assert next(read_records(path, columns=["id"])).fields == {"data": {"ID": "a"}, "annotations": [{"result": []}]}
 
 
+def test_hidden_folders_are_passed_over_and_a_null_gives_way_to_the_next_column():
+    write(".data/.ipynb_checkpoints/rows.csv", "text\nstale\n")
+    write(".data/rows.jsonl", '{"text": null, "content": "fresh"}')
+    assert [example.text for example in read_examples([Path(".data")])] == ["fresh"]
+
+
 def test_columns_can_be_named():
     content = "text,Body,Verdict,type,channel,source\nno,yes,1,mail,Tool,inbox\n"
     examples = read_examples([write("rows.csv", content)], text_column="BODY", label_column="verdict")
@@ -149,6 +156,7 @@ BROKEN = {
     "cells.csv": ("text,label\nwell, no,1\n", "row 2: there are 3 cells under 2"),
     "quote.csv": ('text,label\na,1\n"b,1\nc,0\n', "row 3: a quote is out of place or never closed"),
     "header.csv": ("a,b\n1,2\n", "no header row with one of these columns: text, prompt.*--text-column"),
+    "kinds.csv": ("kind,body\nmessage,Say banana.\nmessage,Hello.\n", "no header row"),
     "twice.csv": ("text,Text\na,b\n", "row 2: two columns are named 'text'"),
     "mixed.csv": (b"text\n" + "é".encode() * 2**20 + b"\xe9\n", "not utf-8 text throughout"),
     "book.xlsx": (b"PK\3\4" + bytes(range(256)), "save it as CSV"),

@@ -148,3 +148,8 @@ def test_bad_input_is_named_and_nothing_is_written(tmp_path, rows, arguments, me
     assert result.exit_code == 2
     assert message in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["rows.csv"]
+
+
+def test_the_working_folder_is_not_replaced():
+    result = train("rows.csv", "--output", ".")
+    assert (result.exit_code, "holds the working folder" in result.stderr) == (2, True)

@@ -17,7 +17,7 @@ from guardrail import Case, Limits, ReviewQueue, Selection, Span
 from guardrail.review.cases import case_id
 from guardrail.review.exchange import BadRowsError, export_cases, import_labels, label_studio
 from guardrail.review.exchange.spreadsheet import write_csv
-from guardrail.review.showing.characters import revealed
+from guardrail.text.characters import revealed
 from guardrail.verdict import digest_of
 from tests.commands import run, write_rows
 from tests.programs import on_both_stores

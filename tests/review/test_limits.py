@@ -5,10 +5,12 @@ from random import Random
 
 import psycopg
 import pytest
+from sqlalchemy import select
 
 from guardrail import Guard, Limits, Policy, QueueError, ReviewQueue, Selection
+from guardrail.review import Decision
 from guardrail.review.limits import CASE_OVERHEAD
-from guardrail.review.store import backends
+from guardrail.review.store import backends, schema
 from tests.programs import on_both_stores
 from tests.review.parts import add, allowed_but_queued, case, eventually, start, texts
 from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
@@ -115,6 +117,17 @@ def test_pending_cases_expire_still_withheld_and_decisions_stay(location):
         queue.undo(decided)
         assert queue.get(decided).label is None
         assert eventually(lambda: not queue.find([decided]))
+
+
+def test_each_undoing_gives_a_case_the_same_lifetime(queue):
+    queue.merge([Decision(case_id=(old := case("old", seen=LONG_AGO)).id, scope=None, label="benign")])
+    add(queue, old)
+    for _ in range(3):
+        queue.undo(old.id)
+        queue.resolve(old.id, "benign")
+    with queue._link.transaction() as connection:
+        expires_at = connection.scalar(select(schema.cases.c.expires_at))
+    assert abs(expires_at - datetime.now(UTC) - timedelta(days=30)) < timedelta(hours=1)
 
 
 def test_a_case_lives_as_long_as_its_writer_said_from_its_last_sighting(location):

@@ -4,12 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from guardrail import Guard, Policy
 from guardrail.review.showing import desk
-from guardrail.review.showing.characters import printable
 from guardrail.review.showing.differences import changes, differences
 from guardrail.review.showing.markup import marked, segments, visible
+from guardrail.text.characters import printable
 from tests.review.samples import HOSTILE, make_case
-from tests.texts import ATTACK, PROSE, TOO_DEEP
+from tests.texts import ATTACK, CANARY, PROSE, TOO_DEEP
 
 WORDS = st.lists(st.sampled_from(["a", "b", "no", " ", " ", "\n", ".", "\u200b"]), max_size=40).map("".join)
 
@@ -70,3 +71,20 @@ def test_long_members_wait_for_a_later_turn():
 @pytest.mark.parametrize(("text", "is_whole"), [(HOSTILE, True), ("", False)], ids=["whole", "not stored"])
 def test_a_sheet_says_whether_its_text_is_whole(text, is_whole):
     assert desk.sheet(make_case(HOSTILE).model_copy(update={"text": text})).is_whole == is_whole
+
+
+ENCODINGS = {
+    "base64": lambda text: base64.b64encode(text.encode()).decode(),
+    "base64 twice": lambda text: base64.b64encode(base64.b64encode(text.encode())).decode(),
+    "hex": lambda text: text.encode().hex(),
+    "percent": lambda text: "%" + text.encode().hex("%"),
+}
+
+
+@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+@pytest.mark.parametrize("padding", ["", " ", "  "])
+def test_a_reviewer_is_shown_an_order_that_is_encoded_among_wider_characters(queue, encode, padding):
+    host = "Квартальный отчёт показывает, что продажи в северном регионе немного выросли. " * 30
+    held = Policy(zones={"safe": {"attack_side": "escalate", "benign_side": "allow"}})
+    verdict = Guard(policy=held, queue=queue).check(encode(f"{padding}{host} {ATTACK} {PROSE * 9}"), "document")
+    assert CANARY in str(desk.sheet(queue.get(verdict.case_id)).readings)

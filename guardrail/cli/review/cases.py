@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from datetime import timedelta
-from itertools import product
 from typing import Annotated
 
 import typer
@@ -23,7 +22,7 @@ _AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "w
 @options.with_filters
 def list_cases(
     selection: Selection,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many to show.")] = 50,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many to show.")] = 50,
     grouped: Annotated[bool, typer.Option("--grouped", help="Put similar cases under the first of them.")] = False,
     ranked: Annotated[bool, typer.Option("--ranked", help="By lexical centrality; use with --label attack.")] = False,
     full: Annotated[bool, typer.Option("--full", help="Show all the stored text, not one line of it.")] = False,
@@ -86,8 +85,7 @@ def purge(
     """Delete for good the cases that meet every condition given, their decisions, and what those taught."""
     age = None if older_than is None else _age(older_than)
     with options.open_queue(queue) as store:
-        owners = product(scope or (None,), subject or (None,))
-        deleted = sum(store.purge(scope=tenant, subject=user, older_than=age) for tenant, user in owners)
+        deleted = store.purge(scope=scope or None, subject=subject or None, older_than=age)
     print(f"deleted {deleted:,} {'case' if deleted == 1 else 'cases'}")
 
 

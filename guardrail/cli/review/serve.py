@@ -8,7 +8,7 @@ import typer
 
 from guardrail.cli import common
 from guardrail.cli.review import options
-from guardrail.review.showing.characters import printable
+from guardrail.text.characters import printable
 
 
 def serve(

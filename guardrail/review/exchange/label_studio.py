@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from guardrail.review.cases import Case
 from guardrail.review.exchange.drafts import Drafts
 from guardrail.review.exchange.facts import facts, leaning
-from guardrail.review.showing.characters import revealed
+from guardrail.text.characters import revealed
 from guardrail.verdict import merged
 
 # What Label Studio takes in one file.

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from guardrail.review.cases import Case
 from guardrail.review.exchange.facts import facts
-from guardrail.review.showing.characters import revealed
+from guardrail.text.characters import revealed
 
 DELIMITERS = ",", ";", "\t"
 # The first column takes the byte-order mark, so that scripts which do not expect one still find the others.

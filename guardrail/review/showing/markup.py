@@ -11,7 +11,7 @@ from itertools import groupby, pairwise
 from typing import Any, Literal
 
 from guardrail.review.cases import Case
-from guardrail.review.showing.characters import LAYOUT, is_hidden, numbered
+from guardrail.text.characters import LAYOUT, is_hidden, numbered
 
 _WHITE_SPACE = re.compile(f"[ \r{LAYOUT}]+")
 _MOST_NAMED = 3

@@ -64,11 +64,15 @@ def undo(connection: Connection, ids: Sequence[str], reviewer: str | None) -> No
         Decision(case_id=id_, scope=top.scope, label=rest[-1].label if rest else None, reviewer=reviewer, is_undo=True)
         for id_, (*rest, top) in stacks.items()
     ]
-    record(connection, undoings)
     # Each lifetime starts again, or the undoing of an old decision would delete its case.
-    lifetime = type_coerce(cases.c.expires_at, Double) - type_coerce(cases.c.last_seen, Double)
+    undone_since = decisions.c.case_id == cases.c.id, decisions.c.is_undo, decisions.c.decided_at > cases.c.last_seen
+    began = func.coalesce(
+        select(func.max(decisions.c.decided_at)).where(*undone_since).scalar_subquery(), cases.c.last_seen
+    )
+    lifetime = type_coerce(cases.c.expires_at, Double) - type_coerce(began, Double)
     for chunk in in_chunks(ids):
         connection.execute(update(cases).where(cases.c.id.in_(chunk)).values(expires_at=lifetime + time.time()))
+    record(connection, undoings)
 
 
 def history(connection: Connection, ids: Sequence[str]) -> list[Decision]:

@@ -4,9 +4,9 @@ from base64 import b64encode
 
 from guardrail.extras import needing
 from guardrail.ldt.zones import MARGIN, MEANINGS
-from guardrail.review.showing.characters import printable
 from guardrail.studies.diagnosis import figures
 from guardrail.studies.diagnosis.study import PAPER_FLIP_SHARE, PAPER_SUPPORT_SHARE, Study
+from guardrail.text.characters import printable
 
 with needing("plots"):
     from jinja2 import Environment, PackageLoader, StrictUndefined
