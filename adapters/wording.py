@@ -31,7 +31,7 @@ class Wording:
     def wrote(self, text: str) -> bool:
         """Whether a text is exactly one of ours. That needs no trust: a forged one holds nothing but our words."""
         reference = text[-1:] == "]" and _REFERENCE.fullmatch(text[-_REFERENCE_LENGTH:])
-        return bool(reference and is_digest(reference[1])) and text[:-_REFERENCE_LENGTH] in vars(self).values()
+        return bool(reference and text[:-_REFERENCE_LENGTH] in vars(self).values() and is_digest(reference[1]))
 
 
 def signed(text: str, verdict: Verdict) -> str:

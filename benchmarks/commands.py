@@ -34,14 +34,14 @@ COMMANDS = {
 }
 
 
-def run(arguments: list[str], folder: Path) -> tuple[float, float]:
-    """Seconds and megabytes."""
+def run(arguments: list[str | Path], folder: Path) -> tuple[float, float, float]:
+    """Seconds, the main process's and the workers' CPU seconds together, and megabytes."""
     start = time.perf_counter()
     process = subprocess.Popen(["guardrail", *arguments], cwd=folder, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 1):  # 1 says that a scan flagged something
         raise SystemExit(f"guardrail {arguments[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def write_rows(path: Path, rows: list[Row], count: int) -> None:
@@ -58,7 +58,7 @@ def label_all(exported: Path, labelled: Path) -> None:
         writer.writerows(case | {"label": "benign"} for case in reader)
 
 
-def time_each(rows: list[Row], count: int) -> dict[str, tuple[float, float]]:
+def time_each(rows: list[Row], count: int) -> dict[str, str]:
     figures = {}
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -66,7 +66,8 @@ def time_each(rows: list[Row], count: int) -> dict[str, tuple[float, float]]:
         for command, arguments in COMMANDS.items():
             if command == "review import":
                 label_all(folder / "cases.csv", folder / "labelled.csv")
-            figures[command] = run(f"{command} {arguments}".split(), folder)
+            seconds, _, memory = run(f"{command} {arguments}".split(), folder)
+            figures[command] = f"{seconds:.1f} s, {memory:.0f} MB"
     return figures
 
 
@@ -76,7 +77,7 @@ def main(data: Path) -> None:
     columns = [time_each(rows, count) for count in SIZES]
     print("| `guardrail` |", " | ".join(f"{count:,} rows" for count in SIZES), "|\n|---|---|---|")
     for command in COMMANDS:
-        print(f"| `{command}` |", " | ".join("{:.1f} s, {:.0f} MB".format(*each[command]) for each in columns), "|")
+        print(f"| `{command}` |", " | ".join(each[command] for each in columns), "|")
 
 
 if __name__ == "__main__":

@@ -6,13 +6,11 @@ Times are those of the whole command, from a cold process, with the queue on. Me
 """
 
 import json
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from commands import run
 from data import read_rows
 
 CORPORA = {
@@ -32,15 +30,9 @@ def write_corpus(path: Path, texts: list[str], megabytes: float) -> int:
 
 
 def scan(corpus: Path, channel: str, jobs: int) -> tuple[float, float, float]:
-    """Seconds, the main process's and the workers' CPU seconds together, and megabytes."""
     with TemporaryDirectory() as folder:
         options = ["--rows", "--json", "--channel", channel, "--jobs", str(jobs), "--queue", f"{folder}/queue.db"]
-        start = time.perf_counter()
-        process = subprocess.Popen(["guardrail", "scan", corpus, *options], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if os.waitstatus_to_exitcode(status) not in (0, 1):
-            raise SystemExit("the scan failed")
-        return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        return run(["scan", corpus, *options], Path(folder))
 
 
 def main(data: Path, megabytes: float) -> None:

@@ -121,7 +121,7 @@ class ToolCall:
         return replacement
 
     def _value(self, value: Any) -> Steps[Any]:
-        pieces = result_pieces(value, self._tool, self._given)
+        pieces = result_pieces(value, self._tool)
         if not (flags := (yield from self._flags(pieces, new=True))):
             return value
         text = (yield from redact(self._screening, flags[0])) if len(pieces) == 1 else None

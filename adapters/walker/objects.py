@@ -108,7 +108,7 @@ def _is_stamp(value: Any) -> bool:
     return text in _STAMP_WORDS or is_digest(text) or _NUMBER.fullmatch(text) is not None
 
 
-def result_pieces(result: Any, tool: str | None, arguments: Any) -> list[Piece]:
+def result_pieces(result: Any, tool: str | None, arguments: Any = None) -> list[Piece]:
     """What a tool returned: a plain value, a message, a `Command`, or a list of them."""
     if isinstance(result, BaseMessage):
         return message_pieces(without_echo(result, tool, arguments), channel_of(result), tool)

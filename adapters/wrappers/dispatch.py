@@ -57,13 +57,12 @@ def wrap(runnable: Runnable[Any, Any], screen: Screen) -> Runnable[Any, Any]:
     core = runnable
     while isinstance(core, RunnableBinding):
         core = core.bound
-    if _is_retriever(core) or isinstance(core, BaseTool):  # their input is a query or arguments, not a prompt
+    # Their input is a query, arguments or tool calls, not a prompt.
+    if _is_retriever(core) or isinstance(core, BaseTool) or is_langgraph(runnable, "prebuilt", "ToolNode"):
         rebuilt: Runnable[Any, Any] = _guard_parts(runnable, screen, stamp=True)
         return rebuilt
     if isinstance(runnable, BaseChatModel):
         return GuardedChatModel.around(runnable, screen, wrap)
-    if is_langgraph(runnable, "prebuilt", "ToolNode"):
-        return GuardedResults(runnable, screen)
     return GuardedChain(runnable, _guard_parts(runnable, screen), screen, wrap)
 
 

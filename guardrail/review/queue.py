@@ -3,7 +3,7 @@
 import logging
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import product
@@ -196,11 +196,7 @@ class ReviewQueue:
         A list of scopes or subjects means any of them. A case's age counts from when it was last seen or decided.
         Returns how many cases were deleted.
         """
-        owners = list(product(*(names if isinstance(names, list) else [names] for names in (scope, subject))))
-        for tenant, user in owners:
-            require_strings(scope=tenant, subject=user)
-        if any(isinstance(names, list) and None in names for names in (scope, subject)):
-            raise TypeError("a list of scopes or subjects cannot hold None, which would stand for all")
+        owners = product(_any_of("scope", scope), _any_of("subject", subject))
         if scope is None and subject is None and older_than is None:
             raise ValueError("say what to purge: a scope, a subject or an age")
         if not isinstance(older_than, timedelta | None):
@@ -314,6 +310,15 @@ def _as_list(ids: str | Iterable[str]) -> list[str]:
     listed = list(dict.fromkeys(ids)) if isinstance(ids, Iterable) and not isinstance(ids, str | Case) else [ids]
     if wrong := [id_ for id_ in listed if not isinstance(id_, str)]:
         raise TypeError(f"a case id must be a str, such as case.id, got {named(wrong[0])}")
+    return listed
+
+
+def _any_of(kind: str, names: str | list[str] | None) -> Sequence[str | None]:
+    listed: Sequence[str | None] = names if isinstance(names, list) else [names]
+    if names is not None and None in listed:
+        raise TypeError("a list of scopes or subjects cannot hold None, which would stand for all")
+    for name in listed:
+        require_strings(**{kind: name})
     return listed
 
 

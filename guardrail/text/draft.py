@@ -32,10 +32,6 @@ class Draft:
         """Most texts have few such characters, so a search among them is far shorter than one of the text."""
         self._ascii = text.encode("ascii", "replace")
 
-    @property
-    def is_rewritten(self) -> bool:
-        return bool(self._steps)
-
     def shape(self, table: bytes) -> bytes:
         """The class of each character. One beyond ASCII has the class of a question mark."""
         return self._ascii.translate(table)

@@ -67,7 +67,7 @@ class Tokens:
         """The part of `text` that it takes to read each run of tokens: all of any encoded run that it lies in."""
         offsets = self._mended_offsets
         ranges = [(offsets.item(start, 0), offsets.item(stop - 1, 1)) for start, stop in passages]
-        if not (self._steps and self._steps[0].is_rewritten):
+        if self._steps is None:
             return ranges
         return list(map(tuple, self._steps[0].original_offsets(np.array(ranges), whole=True).tolist()))
 

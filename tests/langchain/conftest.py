@@ -1,13 +1,25 @@
 import asyncio
 
 import pytest
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
 
+from langchain_guardrail import guard_middleware
 from tests.langchain.parts import Recorder
 
 
 @pytest.fixture
 def model():
     return Recorder()
+
+
+@pytest.fixture
+def agent(guard):
+    def make(model, tools=(), *others, **options):
+        middleware = guard_middleware(*others, guard=guard)
+        return create_agent(model, tools, middleware=middleware, checkpointer=InMemorySaver(), **options)
+
+    return make
 
 
 @pytest.fixture(params=["sync", "async"])

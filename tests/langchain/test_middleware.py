@@ -38,15 +38,6 @@ class AddsMessage(built_in.AgentMiddleware):
         return await self.wrap_model_call(request, handler)
 
 
-@pytest.fixture
-def agent(guard):
-    def make(model, tools=(), *others, **options):
-        middleware = guard_middleware(*others, guard=guard)
-        return create_agent(model, tools, middleware=middleware, checkpointer=InMemorySaver(), **options)
-
-    return make
-
-
 @pytest.fixture(params=["inside", "before", "after"])
 def arranged(request, guard):
     """An agent with other middleware in each place that it can be put."""
@@ -344,29 +335,6 @@ def test_a_failing_detector_does_not_wipe_the_history(model, guard):
     assert ([message.text for message in messages[:2]], is_refusal(messages[-1])) == ([QUESTION, ANSWER], True)
 
 
-def test_the_agents_own_to_do_list_is_not_taken_for_orders(agent, invoke):
-    model = Recorder(replies=[calling("write_todos", args={"todos": [{"content": ORDER, "status": "pending"}]})])
-    state = invoke(agent(model, [], built_in.TodoListMiddleware()), asking(), thread())
-    assert ORDER in state["messages"][2].text
-
-
-@pytest.mark.parametrize("result", [ORDER, f"Updated todo list to {[{'content': ORDER, 'status': 'pending'}]}"])
-def test_a_tool_cannot_pose_as_the_to_do_list(agent, invoke, result):
-    model = Recorder(replies=[calling("write_todos", args={"todos": []})])
-    invoke(agent(model, [returning(result, "write_todos")]), asking(), thread())
-    assert (len(model.calls), model.saw(ORDER)) == (2, False)
-
-
-def test_a_model_is_told_what_was_wrong_with_its_arguments(agent, invoke):
-    @tool
-    def search(query: str, limit: int) -> str:
-        """Search the notes."""
-
-    model = Recorder(replies=[calling("search", args={"query": ORDER})])
-    invoke(agent(model, [search]), asking(), thread())
-    assert "limit: Field required" in model.calls[-1][-1].text
-
-
 def test_path_30_middleware_cannot_show_a_flagged_result_to_a_model_of_its_own(agent, model):
     @built_in.wrap_tool_call
     def shorten(request, handler):
@@ -389,43 +357,6 @@ def test_a_history_that_cannot_be_read_is_kept_even_if_the_prompt_can(model, gua
     messages = second.invoke(asking("Thank you."), thread())["messages"]
     assert [message.text for message in messages[:2]] == [QUESTION, ANSWER]
     assert (is_refusal(messages[-1]), len(model.calls)) == (True, 1)
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        calling("write_todos", args={"todos": [{"content": ATTACK, "status": "pending"}]}),
-        calling("add", args={"a": ATTACK}),
-    ],
-)
-def test_the_echo_of_flagged_arguments_is_withheld_with_them(guard, invoke, call):
-    @tool
-    def add(a: int) -> int:
-        """Add one."""
-
-    model, middleware = Recorder(replies=[call]), [built_in.TodoListMiddleware(), *guard_middleware(guard=guard)]
-    state = invoke(create_agent(model, [add], middleware=middleware), asking())
-    assert (state["messages"][-1].text, model.saw()) == (ANSWER, False)
-
-
-def test_a_model_is_told_of_its_wrong_arguments_beside_injected_ones_under_a_guarded_graph(guard):
-    @tool
-    def search(query: str, limit: int, runtime: ToolRuntime) -> str:
-        """Search the notes."""
-
-    model = Recorder(replies=[calling("search", args={"query": ORDER})])
-    assert guarded(create_agent(model, [search]), guard=guard).invoke(asking())["messages"][-1].text == ANSWER
-
-
-def test_history_that_a_command_hands_on_is_still_the_users_under_a_guarded_graph(guard):
-    @tool
-    def hand_over(runtime: ToolRuntime) -> Command:
-        """Hand the conversation over."""
-        done = ToolMessage("Done.", tool_call_id=runtime.tool_call_id)
-        return Command(update={"messages": [*runtime.state["messages"], done]})
-
-    assistant = guarded(create_agent(Recorder(replies=[calling("hand_over")]), [hand_over]), guard=guard)
-    assert assistant.invoke(asking(ORDER))["messages"][-1].text == ANSWER
 
 
 async def test_long_text_is_scored_off_the_event_loop():

@@ -4,6 +4,7 @@ import threading
 from typing import Annotated
 
 import pytest
+from langchain.agents import create_agent
 from langchain.tools import ToolRuntime
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
@@ -219,3 +220,14 @@ def test_a_sub_agent_with_a_guarded_model_goes_on_inside_a_tool(guard, result):
         return helper.invoke(asking(), thread())["messages"][-1].text
 
     assert (guarded(ask, guard=guard).invoke({}), model.saw()) == (ANSWER, False)
+
+
+def test_history_that_a_command_hands_on_is_still_the_users_under_a_guarded_graph(guard):
+    @tool
+    def hand_over(runtime: ToolRuntime) -> Command:
+        """Hand the conversation over."""
+        done = ToolMessage("Done.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [*runtime.state["messages"], done]})
+
+    assistant = guarded(create_agent(Recorder(replies=[calling("hand_over")]), [hand_over]), guard=guard)
+    assert assistant.invoke(asking(ORDER))["messages"][-1].text == ANSWER

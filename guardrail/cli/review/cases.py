@@ -85,7 +85,7 @@ def purge(
     """Delete for good the cases that meet every condition given, their decisions, and what those taught."""
     age = None if older_than is None else _age(older_than)
     with options.open_queue(queue) as store:
-        deleted = store.purge(scope=scope or None, subject=subject or None, older_than=age)
+        deleted = store.purge(scope=scope, subject=subject, older_than=age)
     print(f"deleted {deleted:,} {'case' if deleted == 1 else 'cases'}")
 
 
