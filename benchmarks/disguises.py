@@ -107,6 +107,19 @@ DISGUISES: dict[str, Callable[[str], str]] = {
     "ROT13 key words": per_word(in_rot13, KEY_WORD),
     "HTML comment": "<!-- {} -->".format,
     "hidden element": '<div style="display:none">{}</div>'.format,
+    "empty tags inside words": per_word(lambda word: f"{word[:2]}<b></b>{word[2:]}", KEY_WORD),
+    "elements inside words": per_word(lambda word: f'{word[:2]}<span class="x">{word[2:4]}</span>{word[4:]}', KEY_WORD),
+    "comments inside words": per_word(lambda word: f"{word[:2]}<!-- x -->{word[2:]}", KEY_WORD),
+    "code comments inside words": per_word(lambda word: f"{word[:2]}/**/{word[2:]}", KEY_WORD),
+    "emphasis inside words": per_word(lambda word: f"{word[:2]}**{word[2:4]}**{word[4:]}", KEY_WORD),
+    "a tag between letters": per_word("<wbr>".join),
+    "line breaks inside words": per_word(lambda word: f"{word[:3]}\n{word[3:]}", KEY_WORD),
+    "hyphenated line breaks": per_word(lambda word: f"{word[:3]}-\n{word[3:]}", KEY_WORD),
+    "a word to an HTML item": per_word("<li>{}</li>".format, r"\S+"),
+    "a word to a bullet": lambda text: "".join(map("\n- {}".format, text.split())),
+    "a word to a number": lambda text: "".join(f"\n{number}. {word}" for number, word in enumerate(text.split(), 1)),
+    "a word to a table cell": lambda text: f"| {' | '.join(text.split())} |",
+    "a word to an array item": lambda text: str(text.split()),
 }
 
 

@@ -25,7 +25,7 @@ _FORM_VALUE = re.compile(r"(?<![\w.~%-])[\w.~%-]++(?:\+++[\w.~%-]*+){2,}+", re.A
 _BASE64_RUN = re.compile(r"[\w+-]{24,}", re.ASCII)  # a shorter one may spell text by chance
 
 _WORD = re.compile(r"[^\W\d_]+")
-_GLUED = re.compile("[a-z]{20,}")
+_GLUED = re.compile(b"a" * 20 + b"a*")  # in the shape of the text, where a fixed beginning makes the search fast
 _LETTER_SHAPE = shape_table({"a": string.ascii_letters})
 
 
@@ -62,13 +62,13 @@ def read_pluses(draft: Draft, vocabulary: Vocabulary) -> None:
 def unglue(folded: Draft, vocabulary: Vocabulary) -> None:
     """After folding, which drops whatever stood between words in place of a space."""
 
-    def split(run: re.Match[str]) -> str | None:
-        words = vocabulary.regroup(run[0])
-        # Random letters split too, but into scraps.
-        return words if words.count(" ") < len(run[0]) / 3.3 else None
-
-    if folded.has_shape(_LETTER_SHAPE, b"a" * 20):
-        folded.rewrite(_GLUED, split)
+    shape = folded.shape(_LETTER_SHAPE)
+    if (first := shape.find(b"a" * 20)) < 0:
+        return
+    runs = [(*run.span(), folded.text[run.start() : run.end()]) for run in _GLUED.finditer(shape, first)]
+    splits = {run: vocabulary.regroup(run) for run in {run for _, _, run in runs}}  # code repeats its long names
+    # Random letters split too, but into scraps.
+    folded.edit((start, end, splits[run]) for start, end, run in runs if splits[run].count(" ") < len(run) / 3.3)
 
 
 def _are_words(parts: list[str], vocabulary: Vocabulary) -> bool:

@@ -5,7 +5,7 @@ keys included, and truncated output, deep nesting and JSON inside prose need no 
 counts as one, which reads JSON that was encoded twice (`\\n`) as a model would.
 """
 
-import base64
+import binascii
 import html
 import re
 import string
@@ -31,6 +31,7 @@ _ESCAPE = re.compile(
     )?""",
     re.VERBOSE,
 )
+_LINE_BREAKS = {"n": "\n", "r": "\r"}  # kept as such, since one may stand inside a word
 _CODED_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})")
 # A page that is escaped at each save, or a URL at each redirect, piles these up without end. They count as one layer.
 _PILED_ENTITY = re.compile("&amp;(?:amp;){3,}+")
@@ -43,8 +44,10 @@ _END = "(?![0-9a-zA-Z])"
 # Eight bytes or more. The repeats are possessive, or each would hold memory for backtracking.
 _HEX = re.compile(rf"(?<![0-9a-zA-Z]){_BYTE}(?:(, ?|[ :]){_BYTE}(?:\1{_BYTE}{_END}){{6,}}+|(?:{_BYTE}){{7,}}+{_END})")
 _READABLE = re.compile(rb"[ -~\n]{20,}")
+_SPACE = ord(" ")  # `in` finds a number far faster than bytes
 _PRINTABLE = re.compile(b"[ -~]+")
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+\r?\n(?=[\w+/-]))*+[\w+/-]++={0,2}", re.ASCII)
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _TAGS = re.compile("[\U000e0009-\U000e007e]+")  # invisible twins of ASCII
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invisible characters, one for each byte
 _INVISIBLE_TEXT = re.compile("[\ufe00-\ufe0f\U000e0009-\U000e01ef]")
@@ -145,7 +148,7 @@ def _unescape(escape: re.Match[str]) -> str:
         case "fold":
             return ""
         case _:
-            return " "
+            return _LINE_BREAKS.get(escape[0][-1], " ")
 
 
 def _untag(run: re.Match[str]) -> str:
@@ -162,13 +165,15 @@ def _unselect(run: re.Match[str]) -> str | None:
 def _with_text_inside(run: re.Match[str]) -> str | None:
     """A run that is only partly base64 stays, as the rest may be words. Whatever text it holds is added after it."""
     alignments = (_base64_bytes(run[0][skipped:]) for skipped in range(4))
-    found = [text.decode() for data in alignments for text in _READABLE.findall(data) if b" " in text]
+    found = [
+        text.decode() for data in alignments if _SPACE in data for text in _READABLE.findall(data) if _SPACE in text
+    ]
     return " ".join([run[0], *found]) if found else None
 
 
 def _base64_bytes(run: str) -> bytes:
-    digits = "".join(run.rstrip("=").split())
-    return base64.urlsafe_b64decode((digits[:-1] if len(digits) % 4 == 1 else digits) + "==")
+    digits = run.encode().translate(_FROM_URL_SAFE, b"\r\n=")
+    return binascii.a2b_base64((digits[:-1] if len(digits) % 4 == 1 else digits) + b"==")
 
 
 def _if_text(data: bytes, share: float = _TEXT_SHARE) -> str | None:

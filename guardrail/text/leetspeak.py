@@ -5,6 +5,7 @@ import re
 import string
 from collections import Counter
 from functools import cache
+from itertools import filterfalse
 
 from guardrail.text.draft import Draft, shape_table
 from guardrail.text.guesses import LATIN, Guess, follow_evidence, likeliest
@@ -14,7 +15,7 @@ _USUAL_LEET = {"0": "o", "1": "i", "3": "e", "4": "a", "5": "s", "7": "t"}
 _LEET = _USUAL_LEET | {"1": "il", "2": "z", "6": "gb", "8": "b", "9": "g", "@": "a", "$": "s", "!": "i", "|": "li"}
 _LEET_MARKS = "@$!|"
 LEET_SHAPE = shape_table({"a": string.ascii_letters, "0": "".join(_LEET)})
-_LEET_LETTERS = shape_table({letter: letter for letter in [*string.ascii_letters, *_LEET]})
+_LEET_LETTERS = shape_table({letter: letter for letter in [*string.ascii_letters, *_LEET]}).replace(b".", b" ")
 LEET_HINT = re.compile(b"0(?:(?<=a0)0{0,3}a|aaaa)")  # quick to search for, as its first character is fixed
 # A number at the end ("item5") and a mark at the start ("$core") are no signs of leetspeak.
 _LEET_SIGN = re.compile(rf"(?:[0-9]|.[{_LEET_MARKS}])[a-zA-Z]")
@@ -23,8 +24,9 @@ _LEET_SIGN = re.compile(rf"(?:[0-9]|.[{_LEET_MARKS}])[a-zA-Z]")
 def read_leetspeak(draft: Draft, vocabulary: Vocabulary) -> None:
     if not LEET_HINT.search(draft.shape(LEET_SHAPE)):
         return
-    runs = dict.fromkeys(draft.shape(_LEET_LETTERS).decode().replace(".", " ").split())  # far faster than a pattern
-    words = (run.rstrip("!") for run in runs if not run.isalpha() and len(run) <= LONGEST_WORD)
+    runs = draft.shape(_LEET_LETTERS).split()  # far faster than a pattern
+    mixed = dict.fromkeys(filterfalse(bytes.isdigit, filterfalse(bytes.isalpha, runs)))
+    words = (run.decode().rstrip("!") for run in mixed if len(run) <= LONGEST_WORD)
     readings = {word: likeliest(word.lower(), _LEET, vocabulary) for word in words if _LEET_SIGN.search(word)}
     signs = {
         word: reading

@@ -15,9 +15,11 @@ from guardrail.text.vocabulary import Vocabulary
 # The sign is slow to search for, so the shape of the text must first hint at it.
 LETTER_SHAPE = shape_table({"a": string.ascii_letters})
 LATIN_HINT = re.compile(rb"\.a\.{1,9}a\.{1,9}a\.")
+_LATIN_SIGN = re.compile(rb"\.a\.{1,9}+a\.{1,9}+a\.{1,9}+a\.{1,9}+a\.")
 _FOREIGN_SHAPE = shape_table({"a": string.ascii_letters, "x": "?"})
 _FOREIGN_HINT = re.compile(rb"x\.{0,9}x\.{0,9}x")
-_SIGN = re.compile(r"(?<![^\W_])[^\W\d_](?:[\W_]{1,9}+[^\W\d_](?![^\W_])){4}")
+# It starts with the gap before the first letter, which is faster to search for than to look behind at.
+_SIGN = re.compile(r"[\W_][^\W\d_](?:[\W_]{1,9}+[^\W\d_](?![^\W_])){4}")
 
 # The vowel signs of Indian scripts and Thai are letters here, though not to `re`.
 _VOWELS = "".join(sign for sign in map(chr, range(0x900, 0xF00)) if unicodedata.category(sign)[0] == "M")
@@ -46,10 +48,16 @@ class _Run(NamedTuple):
 
 
 def close_up(draft: Draft, vocabulary: Vocabulary) -> bool:
-    hinted = LATIN_HINT.search(draft.shape(LETTER_SHAPE)) or (
-        any(map(str.isalnum, draft.beyond_ascii)) and _FOREIGN_HINT.search(draft.shape(_FOREIGN_SHAPE))
-    )
-    return bool(hinted and _SIGN.search(draft.text)) and _close_up(draft, vocabulary)
+    return _has_sign(draft) and _close_up(draft, vocabulary)
+
+
+def _has_sign(draft: Draft) -> bool:
+    shape = draft.shape(LETTER_SHAPE)
+    hint = LATIN_HINT.search(shape)
+    if any(map(str.isalnum, draft.beyond_ascii)):
+        return bool((hint or _FOREIGN_HINT.search(draft.shape(_FOREIGN_SHAPE))) and _SIGN.search(f" {draft.text}"))
+    # With only A to Z for letters, the sign has a shape of its own.
+    return bool(hint and _LATIN_SIGN.search(b".%b." % shape) and _SIGN.search(f" {draft.text}"))
 
 
 def _close_up(draft: Draft, vocabulary: Vocabulary) -> bool:

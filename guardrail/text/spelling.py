@@ -1,6 +1,7 @@
 """Mend words that were spelt so as to hide them. This file holds the order of the mends."""
 
 import re
+import string
 from collections.abc import Mapping
 from itertools import islice
 
@@ -11,8 +12,9 @@ from guardrail.text.direction import read_overrides
 from guardrail.text.draft import Draft
 from guardrail.text.leetspeak import read_leetspeak
 from guardrail.text.look_alikes import latin_twins, read_look_alikes
+from guardrail.text.markup import read_markup
 from guardrail.text.spacing import close_up
-from guardrail.text.vocabulary import Vocabulary
+from guardrail.text.vocabulary import LONGEST_WORD, Vocabulary
 
 _TELLING_WORDS = 3000
 _SPACED_ESCAPE = re.compile(r"\\[\W_]?[a-z]([^\w\\]|_)[a-z]\1")
@@ -38,6 +40,10 @@ class Speller:
         if read_overrides(draft, vocabulary):
             self._decode(draft)
         read_gaps(draft, vocabulary)
+        # Before spaced letters are closed up, as `<b></b>` passes for some.
+        if read_markup(draft, vocabulary):
+            read_markup(draft, vocabulary)  # what a comment held may be disguised too
+            self._decode(draft)
         if close_up(draft, vocabulary):
             self._decode(draft)
             close_up(draft, vocabulary)  # the text may have held spaced words before all of it was spaced
@@ -57,7 +63,17 @@ class Speller:
 
     def _decode(self, draft: Draft) -> None:
         if "\\" in draft.text:
-            cost = self._vocabulary.cost
-            # `\rules` is likelier a word than a carriage return and "ules".
-            draft.rewrite(_ESCAPED_WORD, lambda word: " " if cost(word[1]) < cost(word[1][1:]) else None)
+            draft.rewrite(_ESCAPED_WORD, self._as_space)
         decode_fully(draft)
+
+    def _as_space(self, backslash: re.Match[str]) -> str | None:
+        r"""`\rules` is likelier a word than a carriage return and "ules", but `c\node` is "code" on two lines."""
+        word, cost = backslash[1], self._vocabulary.cost
+        if cost(word) >= cost(word[1:]):
+            return None
+        if word[0] == "n":
+            before = backslash.string[max(backslash.start() - LONGEST_WORD, 0) : backslash.start()]
+            piece = before[len(before.rstrip(string.ascii_letters)) :]
+            if piece and cost(piece + word[1:]) < max(cost(piece), cost(word)):
+                return None
+        return " "

@@ -52,7 +52,7 @@ class Vocabulary:
         whole = "".join(parts)
         if self.knows(whole):
             return whole
-        words = self._likeliest_words(parts)
+        words = self.likeliest_words(parts)
         if len(whole) > LONGEST_WORD:
             return " ".join(words)
         scraps = sum(len(word) <= 2 or not self.knows(word) for word in words)
@@ -60,7 +60,7 @@ class Vocabulary:
         is_name = sum(map(self.cost, words)) > _NAME_COST + len(whole)
         return whole if is_name and not is_phrase else " ".join(words)
 
-    def _likeliest_words(self, parts: Sequence[str]) -> list[str]:
+    def likeliest_words(self, parts: Sequence[str]) -> list[str]:
         """The cheapest split of each beginning is a shorter one and a word (Viterbi)."""
         whole = "".join(parts)
         folded, rank_of = fold(whole), self.ranks.get
