@@ -19,7 +19,7 @@ from guardrail import Guard
 from guardrail.training.build import build_model
 from guardrail.training.corpus import Row, read_corpus
 from guardrail.training.packages import read_packages
-from guardrail.training.teacher import Vocabulary, distil_vocabulary
+from guardrail.training.fast.word_vectors import Vocabulary, distil_vocabulary
 from guardrail.training.written import read_written
 
 # Sources that overlap or translate each other share a fold. Packages and written files fall by their name's hash.

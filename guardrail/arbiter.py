@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from guardrail.ldt.zones import Zone
-from guardrail.model import Finding, Model
+from guardrail.model import Detector, Finding, Model
 from guardrail.model.detector import UNREAD
 from guardrail.policy import Reading
 from guardrail.review import ReviewQueue
@@ -27,7 +27,7 @@ _LONGEST_QUICK = 2_000  # characters, which take under a millisecond: less than 
 class Arbiter:
     """It only reads: nothing is stored, logged or asked here. Scores are cached, never actions."""
 
-    def __init__(self, model: Model, readings: Iterable[Reading], queue: ReviewQueue | None) -> None:
+    def __init__(self, model: Model[Detector], readings: Iterable[Reading], queue: ReviewQueue | None) -> None:
         self.detectors = {
             reading: detector.calibrated(reading.boundary, reading.margin)
             for reading in readings
@@ -46,10 +46,16 @@ class Arbiter:
             self._findings.popitem(last=False)
 
     def is_quick(self, request: Request) -> bool:
-        """Whether ruling on the text is fit for an event loop."""
-        if lessons := self._lessons(request):
-            return len(request.text) <= _LONGEST_QUICK and self._learner(request).has_studied(lessons)
-        return len(request.text) <= _LONGEST_QUICK or bool(self.recall(request.terms.reading, request.digest))
+        """Whether ruling on the text is fit for an event loop. To tell, the fast stage scores a short one."""
+        is_short, reading = len(request.text) <= _LONGEST_QUICK, request.terms.reading
+        if (lessons := self._lessons(request)) and not (is_short and self._learner(request).has_studied(lessons)):
+            return False
+        if is_short and request.terms.mode != "skip" and not self.recall(reading, request.digest):
+            with suppress(Exception):  # `rule` will meet it again, and block
+                detector = self.detectors[reading]
+                if finding := detector.examine_quickly(detector.tokens(request.text)):
+                    self.remember(request, finding)
+        return request.terms.mode == "skip" or bool(self.recall(reading, request.digest))
 
     def rule(self, request: Request) -> Ruling:
         if request.terms.mode == "skip":
@@ -88,7 +94,8 @@ class Arbiter:
         key = request.terms.reading, request.digest
         # Each step on the cache is atomic. At worst two threads score the same text.
         if (finding := self._findings.pop(key, None)) is None:
-            finding = self.detectors[request.terms.reading].examine(request.text)
+            detector = self.detectors[request.terms.reading]
+            finding = detector.examine(detector.tokens(request.text))
         if not math.isfinite(finding.distance):
             raise FloatingPointError
         self.remember(request, finding)

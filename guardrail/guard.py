@@ -13,7 +13,7 @@ from guardrail.arbiter import SKIPPED, Arbiter
 from guardrail.arguments import require_strings
 from guardrail.channels import HEADS, Channel
 from guardrail.lazy import LazyModule
-from guardrail.model import Finding, Model
+from guardrail.model import Detector, Finding, Model
 from guardrail.model.detector import UNREAD
 from guardrail.opinions import Opinions, Referral, SecondOpinion, is_doubtful, require_timeout
 from guardrail.policy import Policy, Terms
@@ -46,6 +46,8 @@ class Health(Frozen):
     model: str
     mode: str
     queue: QueueHealth | None
+    policy_problem: str | None = None
+    """Why a part of the policy is not applied."""
 
 
 class Guard:
@@ -64,7 +66,7 @@ class Guard:
     def __init__(
         self,
         *,
-        model: Model | StrPath | None = None,
+        model: Model[Detector] | StrPath | None = None,
         policy: Policy | StrPath | None = None,
         queue: ReviewQueue | StrPath | _Default | None = _Default.QUEUE,
         on_verdict: Callable[[Verdict], object] | None = None,
@@ -74,18 +76,21 @@ class Guard:
         if not (on_verdict is None or callable(on_verdict)) or inspect.iscoroutinefunction(on_verdict):
             raise TypeError(f"on_verdict must be a synchronous function, got {type(on_verdict).__name__}")
         require_timeout(second_opinion_timeout)
-        self._policy = _load_policy(policy).with_environment()
+        self.model = _load_model(model)
+        given = _load_policy(policy)
+        self._policy = given.for_model(self.model.id).with_environment()
+        self._policy_problem = None
+        if given.model != self._policy.model:
+            self._policy_problem = (
+                f"the policy was calibrated for the model {given.model}, and this one is {self.model.id}, so its "
+                "boundaries, margins and CoCoTen thresholds are not applied; run guardrail calibrate again"
+            )
+            logger.warning("%s", self._policy_problem)
         self._terms = {
             (channel, source): self._policy.terms(channel, source)
             for channel in Channel
             for source in (None, *self._policy.sources)
         }
-        self.model = _load_model(model)
-        if self._policy.model not in (None, self.model.id):
-            raise ValueError(
-                f"the policy was set for the model {self._policy.model}, and this one is {self.model.id}; "
-                "run guardrail calibrate again"
-            )
         self._opinions = None if second_opinion is None else Opinions(second_opinion, second_opinion_timeout)
         if queue is not None and not isinstance(queue, ReviewQueue):
             queue = ReviewQueue(None if isinstance(queue, _Default) else queue)
@@ -149,7 +154,7 @@ class Guard:
         run: str | None = None,
         record: bool = True,
     ) -> Verdict:
-        """`check`, with long texts, writes to the queue and the wait for a second opinion kept off the event loop."""
+        """`check`, with long texts, the deep stage, the queue's writes and second opinions kept off the event loop."""
         request = self._request(text, channel, Origin(source, scope, subject, thread, run), record)
         arbiter = self._arbiter
         ruling = arbiter.rule(request) if arbiter.is_quick(request) else await asyncio.to_thread(arbiter.rule, request)
@@ -273,7 +278,13 @@ class Guard:
     def health(self) -> Health:
         """For a readiness check or a dashboard. It tries a write, so it waits for a locked store."""
         queue = self._queue.health() if self._queue else None
-        return Health(ok=not (queue and queue.problem), model=self.model.id, mode=self._policy.mode, queue=queue)
+        return Health(
+            ok=not (queue and queue.problem),
+            model=self.model.id,
+            mode=self._policy.mode,
+            queue=queue,
+            policy_problem=self._policy_problem,
+        )
 
     def _request(self, text: str, channel: Channel | str, origin: Origin, record: bool = True) -> Request:
         if not isinstance(text, str):
@@ -344,7 +355,7 @@ def _load_policy(policy: Policy | StrPath | None) -> Policy:
     return policy or Policy()
 
 
-def _load_model(model: Model | StrPath | None) -> Model:
+def _load_model(model: Model[Detector] | StrPath | None) -> Model[Detector]:
     if isinstance(model, str | os.PathLike):
         return Model.load(model)
     if not isinstance(model, Model | None):

@@ -22,6 +22,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Boundary = Annotated[float, Field(allow_inf_nan=False)]
 Margin = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 MODE_VARIABLE = "GUARDRAIL_MODE"
+_CALIBRATED = "boundary", "margin", "cocoten_threshold"
 
 
 class Treatment(Frozen):
@@ -113,13 +114,13 @@ class Policy(Frozen):
     zones: Mapping[Zone, Treatment] = {}
     """Rows that replace those of the default table."""
     model: str | None = None
-    """The id of the model that the numbers here were set for. A guard with another model refuses the policy."""
+    """The id of the model that the numbers here were set for. A guard with another model leaves them out."""
     boundary: Boundary = 0.0
     """The model's distance above which a text is on the attack side."""
     margin: Margin = 1.0
     """Half the width of the uncertain band around the boundary. Verdicts give (D(x) - boundary) / margin."""
     cocoten_threshold: Share | None = None
-    """By default the model's own, which was set on held-out examples."""
+    """By default the model's own. That of the shipped model is 1, so CoCoTen escalates nothing."""
     learning: bool = True
     """Whether reviewers' decisions also settle similar uncertain texts in their scope."""
     max_characters: PositiveInt = 5_000_000
@@ -156,6 +157,19 @@ class Policy(Frozen):
         if mode not in ("enforce", "monitor"):
             raise ValueError(f"{MODE_VARIABLE} must be 'enforce' or 'monitor', got {mode!r}")
         return self.model_copy(update={"mode": mode}) if mode == "monitor" else self
+
+    def for_model(self, model_id: str) -> Self:
+        """This policy, less its boundaries, margins and CoCoTen thresholds if they were set for another model."""
+        if self.model in (None, model_id):
+            return self
+        rules = {
+            table: {
+                name: rule.model_copy(update=dict.fromkeys(_CALIBRATED)) for name, rule in getattr(self, table).items()
+            }
+            for table in ("channels", "sources")
+        }
+        defaults = {name: Policy.model_fields[name].default for name in ("model", *_CALIBRATED)}
+        return self.model_copy(update=rules | defaults)
 
     def terms(self, channel: Channel, source: str | None = None) -> Terms:
         settings: dict[str, Any] = dict(self) | {"may_give_orders": False}

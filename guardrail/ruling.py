@@ -107,4 +107,5 @@ def verdict_of(request: Request, ruling: Ruling) -> Verdict:
         spans=() if action is Action.ALLOW else finding.spans,
         digest=request.digest,
         case_id=queued_as,
+        stage=finding.stage,
     )

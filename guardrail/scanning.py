@@ -100,14 +100,13 @@ class Scanner(Guard):
     ) -> Iterator[tuple[Batch[Item], list[Finding | None]]]:
         from joblib import Parallel, delayed, effective_n_jobs
 
-        # With the model named in the policy, a worker that finds another one refuses to score.
-        policy = self.policy.model_copy(update={"model": self.model.id}).model_dump_json()
+        policy = self.policy.model_dump_json()
         warnings.filterwarnings("ignore", r"\d+ tasks ", module="joblib")  # its advice when the consumer stops early
         sent: deque[Batch[Item]] = deque()
 
         def task(batch: Batch[Item]) -> Any:
             sent.append(batch)
-            return delayed(_score)(self._folder, policy, [text for _, text in batch])
+            return delayed(_score)(self._folder, self.model.id, policy, [text for _, text in batch])
 
         with ExitStack() as stack:
             if scheduler:
@@ -167,8 +166,11 @@ def _join_cluster(scheduler: str, stack: ExitStack) -> None:
     stack.enter_context(parallel_config("dask", client=client))
 
 
-def _score(model: Path | None, policy: str, texts: list[Text]) -> list[Finding | None]:
-    return _workers_scanner(model, policy).score(texts)
+def _score(model: Path | None, model_id: str, policy: str, texts: list[Text]) -> list[Finding | None]:
+    scanner = _workers_scanner(model, policy)
+    if scanner.model.id != model_id:
+        raise ValueError(f"a worker has the model {scanner.model.id}, and this scan uses {model_id}")
+    return scanner.score(texts)
 
 
 @lru_cache(maxsize=1)

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict
 
@@ -12,6 +12,8 @@ from guardrail.arguments import named
 from guardrail.channels import Channel
 from guardrail.ldt.zones import Zone
 from guardrail.text.decoding import is_hex_text
+
+Stage = Literal["fast", "deep"]
 
 
 class Action(StrEnum):
@@ -95,13 +97,15 @@ class Verdict(Frozen):
     distance: float
     """LDT's D(x). Positive is the attack side, and the margin lies at 1 and -1."""
     cocoten_score: float
-    """From 0 (like known benign text) to 1 (like known attacks)."""
+    """From 0 (like known benign text) to 1 (like known attacks). It is 0.5 where CoCoTen was not asked."""
     spans: tuple[Span, ...]
     """The flagged passages, merged where they overlap."""
     digest: str
     """The SHA-256 of the text."""
     case_id: str | None
     """The review case, or None when nothing was queued."""
+    stage: Stage = "fast"
+    """The stage of the detector whose distance and zone these are."""
 
     @property
     def allowed(self) -> bool:
@@ -128,6 +132,7 @@ class Explanation(Frozen):
     """The deciding passage of a text, token by token."""
 
     channel: Channel
+    stage: Stage
     zone: Zone
     distance: float
     cocoten_score: float

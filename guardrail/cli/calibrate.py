@@ -54,12 +54,12 @@ def calibrate(
     from guardrail.studies import calibration
 
     _check_output(output, paths, policy, overwrite)
-    base = Policy.load(policy) if policy else Policy()
     scorer = Model.load(model) if model else Model.shipped()
-    if base.model not in (None, scorer.id):
-        raise ValueError(
-            f"{policy} holds thresholds for the model {base.model}, and this one is {scorer.id}; "
-            "start from the policy as it was before that calibration, or leave out --policy"
+    given = Policy.load(policy) if policy else Policy()
+    base = given.for_model(scorer.id)
+    if base is not given:
+        common.complain(
+            "warning: the policy was calibrated for another model. Its rules are kept, and its numbers not."
         )
     examples = read_examples(paths, text_column=text_column, label_column=label_column)
     samples = calibration.read_samples(common.tracked(examples, "Scoring"), channel, base, scorer, by_source)

@@ -7,15 +7,17 @@ from typing import Annotated
 
 import typer
 
-from guardrail.channels import Channel
+from guardrail.channels import HEADS, Channel
 from guardrail.cli import common
 from guardrail.ldt.embeddings import Embeddings
+from guardrail.ldt.encoder import Encoder
+from guardrail.model import Model
 from guardrail.reading import read_examples
 from guardrail.text.characters import printable
 
 _OUTPUT = Path("diagnosis.html")
-# Embeddings are occluded by brute force, with one text to embed for each token.
-_SAMPLE, _SAMPLE_WITH_EMBEDDINGS = 2_000, 200
+# Embeddings and the deep stage are occluded by brute force, with one text to embed for each token.
+_SAMPLE, _SLOW_SAMPLE = 2_000, 200
 
 
 def diagnose(
@@ -29,12 +31,13 @@ def diagnose(
         str | None,
         typer.Option(metavar="MODULE:CLASS", help="A LangChain Embeddings class, in place of the shipped encoder."),
     ] = None,
+    deep: Annotated[bool, typer.Option("--deep", help="Study the deep stage's encoder, which is far slower.")] = False,
     embeddings_model: Annotated[str | None, typer.Option(help="Given to that class as `model`.")] = None,
     sample: Annotated[
         int | None,
         typer.Option(
             min=1,
-            help=f"How many support vectors to occlude: {_SAMPLE}, or {_SAMPLE_WITH_EMBEDDINGS} with --embeddings.",
+            help=f"How many support vectors to occlude: {_SAMPLE}, or {_SLOW_SAMPLE} with --deep or --embeddings.",
         ),
     ] = None,
     penalty: Annotated[float, typer.Option(help="The SVM's C. A lower one widens the margin.")] = 1.0,
@@ -52,11 +55,13 @@ def diagnose(
 
     if embeddings_model and not embeddings:
         raise ValueError("--embeddings-model needs --embeddings, which names the class that loads it")
+    if deep and embeddings:
+        raise ValueError("give either --deep or --embeddings, not both")
     common.check_output(output, ".html", ".htm")  # which also keeps it from replacing a table of data
     examples = read_examples(files, text_column=text_column, label_column=label_column, need_labels=True)
     corpus = select_corpus(examples, channel)
-    encoder = load_embeddings(embeddings, embeddings_model) if embeddings else corpus.channel
-    sample = sample or (_SAMPLE_WITH_EMBEDDINGS if embeddings else _SAMPLE)
+    encoder = load_embeddings(embeddings, embeddings_model) if embeddings else _shipped_encoder(corpus.channel, deep)
+    sample = sample or (_SLOW_SAMPLE if embeddings or deep else _SAMPLE)
     with common.spinner() as announce:
         study = run_study(corpus, LDT(encoder, C=penalty, random_state=seed), sample, announce)
     title = ", ".join(path.resolve().name for path in files)
@@ -72,6 +77,11 @@ def diagnose(
     print(f"{study.support_share:.0%} are support vectors")
     print(f"one token flips {study.flip_share:.0%} of the {len(study.sample):,} that were occluded")
     print(f"wrote {printable(str(output))}")
+
+
+def _shipped_encoder(channel: Channel, deep: bool) -> Encoder:
+    detector = Model.shipped().detectors[HEADS[channel]]
+    return detector.deep.encoder if deep and detector.deep else detector.fast.encoder
 
 
 def load_embeddings(name: str, model: str | None) -> Embeddings:

@@ -53,7 +53,9 @@ def _show(text: str, verdict: Verdict, explanation: Explanation) -> None:
     console = Console(highlight=False)
     console.print(f"[bold]{verdict.would_action}[/]  {verdict.reason}")
     console.print(f"zone [bold]{explanation.zone}[/]: {MEANINGS[explanation.zone]}")
-    console.print(f"D(x) {explanation.distance:+.2f}, CoCoTen {explanation.cocoten_score:.2f}\n")
+    console.print(
+        f"D(x) {explanation.distance:+.2f} by the {explanation.stage} stage, CoCoTen {explanation.cocoten_score:.2f}\n"
+    )
     if not explanation.tokens:
         return
 

@@ -27,11 +27,12 @@ def train(
     ],
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE|FOLDER]...", help="Two labels of each class are enough; the rest can have none."),
+        typer.Argument(metavar="[FILE|FOLDER]...", help="Two benign labels are enough; the rest can have none."),
     ] = None,
     from_queue: Annotated[
         bool, typer.Option("--from-queue", help="Learn from review decisions. Exit 1 if that gives no better model.")
     ] = False,
+    benign: Annotated[bool, typer.Option("--benign", help="Take rows and files without a label as benign.")] = False,
     queue: common.QueueOption = None,
     scope: Annotated[
         str | None, typer.Option(help="The tenant whose decisions are read. By default, the cases with no scope.")
@@ -52,11 +53,15 @@ def train(
         raise ValueError("give either files to train on or --from-queue")
     if paths and (queue, scope) != (None, None):
         raise ValueError("--queue and --scope go with --from-queue, not with files")
+    if benign and from_queue:
+        raise ValueError("--benign goes with files, not with --from-queue")
     refitting.check_destination(output, model)
     common.require_writable(output)
     old, rules = Model.load(model) if model else Model.shipped(), Policy.load(policy) if policy else None
     if paths:
-        examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=True)
+        examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=not benign)
+        if benign:
+            examples = (example._replace(label=example.label or Label.BENIGN) for example in examples)
         samples = refitting.sample_by_head(common.tracked(examples, "Reading"), channel, rules)
     else:
         with open_queue(queue) as store:

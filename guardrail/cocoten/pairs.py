@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -49,17 +48,6 @@ class PairCounter:
         known = np.array(self._known(words), np.int64)
         earlier, later = (_short_places if len(known) <= _LONGEST_REMEMBERED else _places)(len(known), self.window)
         return self._weigh(*_counted((known * self._size)[earlier] + known[later]))
-
-    def tally_many(self, texts: Sequence[Sequence[str]]) -> tuple[Slice, list[int]]:
-        """The texts' tallies end to end, and where each starts and the last ends."""
-        each = list(map(self._known, texts))
-        known, area = np.array(list(chain.from_iterable(each)), np.int64), self._size**2
-        earlier, later = _places(len(known), self.window)
-        bases = np.arange(len(texts) + 1) * area  # which keep each text's cells apart
-        owners = bases[:-1].repeat(list(map(len, each)))
-        pairs = (known * self._size + owners)[earlier] + known[later]
-        cells, counts = _counted(pairs[owners[earlier] == owners[later]])
-        return self._weigh(cells % area, counts), cells.searchsorted(bases).tolist()
 
     @lazy_property
     def _size(self) -> Integers:

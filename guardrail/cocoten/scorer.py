@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from guardrail.arrays import Floats, aligned, unit_rows
-from guardrail.cocoten.pairs import PairCounter, Slice
+from guardrail.cocoten.pairs import PairCounter
 
 NO_EVIDENCE = 0.5
 
@@ -49,14 +48,11 @@ class CoCoTenScorer:
 
     def embed(self, words: Sequence[str]) -> Floats:
         """The least-squares row of C: pinv((A'A) * (B'B)) v, where v_r sums X_ij A_ir B_jr."""
-        cells = self.counter.tally(words)
-        return self._solve(cells.values, self._loadings(cells))
-
-    def embed_many(self, texts: Sequence[Sequence[str]]) -> list[Floats]:
-        cells, starts = self.counter.tally_many(texts)
-        loadings = self._loadings(cells)
-        # One product for each text: BLAS would round a row by its place among the others.
-        return [self._solve(cells.values[start:stop], loadings[start:stop]) for start, stop in pairwise(starts)]
+        first, second, values = self.counter.tally(words)
+        loadings = self.first_factor.take(first, 0)
+        loadings *= self.second_factor.take(second, 0)
+        point: Floats = values.dot(loadings).dot(self._solver) / self.counter.length_of(values)
+        return point
 
     def vote(self, point: Floats) -> float:
         """From 0 (benign) to 1 (attack): the mean label of the nearest training texts by cosine."""
@@ -67,12 +63,3 @@ class CoCoTenScorer:
 
     def score(self, words: Sequence[str]) -> float:
         return self.vote(self.embed(words))
-
-    def _loadings(self, cells: Slice) -> Floats:
-        loadings = self.first_factor.take(cells.first, 0)
-        loadings *= self.second_factor.take(cells.second, 0)
-        return loadings
-
-    def _solve(self, values: Floats, loadings: Floats) -> Floats:
-        point: Floats = values.dot(loadings).dot(self._solver) / self.counter.length_of(values)
-        return point

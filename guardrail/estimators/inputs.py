@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
 from guardrail.arrays import Integers
-from guardrail.text import Tokens
+from guardrail.text import Speller, Tokens
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -21,7 +21,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def tokenize_each(texts: Iterable[str]) -> Iterator[Tokens]:
+def tokenize_each(texts: Iterable[str], speller: Speller | None = None) -> Iterator[Tokens]:
     """A text that is encoded too deeply is read as far as it was decoded: one hostile row must not end a fit."""
     if isinstance(texts, str):
         raise TypeError("expected a list of texts, got one string; wrap it in a list")
@@ -31,7 +31,7 @@ def tokenize_each(texts: Iterable[str]) -> Iterator[Tokens]:
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise TypeError(f"every text must be a str, but row {row} is of type {type(text).__name__}")
-        yield Tokens(text, strict=False)
+        yield Tokens(text, speller, strict=False)
 
 
 def words_of_all(texts: Iterable[str]) -> list[list[str]]:

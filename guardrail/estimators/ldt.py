@@ -1,6 +1,7 @@
 """The Latent Diagnostic Taxonomy as a scikit-learn estimator."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Self
 
@@ -20,8 +21,10 @@ from guardrail.estimators.inputs import TextClassifier, check_labels, tokenize_e
 from guardrail.estimators.svm import Doubles, LinearSVM
 from guardrail.ldt.embeddings import Embeddings, EmbeddingsEncoder
 from guardrail.ldt.encoder import Encoder
-from guardrail.ldt.scorer import Diagnosis, LDTScorer
-from guardrail.model import Model
+from guardrail.ldt.scorer import Diagnosis, Hyperplane, LDTScorer
+from guardrail.ldt.zones import MARGIN
+from guardrail.model import Cascade, Model
+from guardrail.model.deep import DeepStage
 from guardrail.text import Tokens
 
 _PASSAGE_ROUNDS = 2
@@ -33,7 +36,7 @@ class LDT(TextClassifier):
     A text scores as its highest-scoring passage does, in fitting as in prediction.
 
     Args:
-        encoder: A channel's name for that channel's shipped encoder, any LangChain `Embeddings`, or an `Encoder`.
+        encoder: A channel's name for that channel's fast encoder, any LangChain `Embeddings`, or an `Encoder`.
         n_components: A PCA size, or sizes to choose from by cross-validation. By default, the powers of two.
         C: The SVM's penalty. A lower one widens the margin, so more texts count as uncertain.
         class_weight: As for scikit-learn's `SVC`.
@@ -75,24 +78,27 @@ class LDT(TextClassifier):
             raise ValueError(f"the penalty C must be positive and finite, got {self.C}")
         check_labels(y, np.size(y), allowed=(0, 1), fewest=2)  # before the encoding, which may cost time or money
         encoder = self._encoder()
-        passages = list(_passages(encoder, tokenize_each(X)))
+        passages = list(_passages(encoder, deobfuscated(X)))
         labels = check_labels(y, len(passages), allowed=(0, 1), fewest=2)
-        vectors = self._deciding_vectors(encoder, passages, labels)
+        hyperplane = self.fit_vectors(self._deciding_vectors(passages, labels), labels)
+        self.scorer_ = LDTScorer(hyperplane.weights, hyperplane.bias, encoder)
+        self.classes_ = np.array([0, 1])
+        return self
 
+    def fit_vectors(self, vectors: Floats, labels: Integers) -> Hyperplane:
+        """The part of `fit` after the encoder: choose the PCA size, and fit PCA and the SVM."""
         sizes, scores = self._cross_validate(vectors, labels)
         self.cv_scores_ = dict(zip(sizes, scores.mean(axis=0).tolist(), strict=True))
         self.cv_deviations_ = dict(zip(sizes, scores.std(axis=0).tolist(), strict=True))
         self.n_components_ = sizes[scores.mean(axis=0).argmax()]  # ties go to the smallest
         self.pipeline_ = self._pipeline(self.n_components_).fit(vectors, labels)
         self.support_ = self.pipeline_["svm"].support_
-        self.scorer_ = _fold(self.pipeline_, encoder)
-        self.classes_ = np.array([0, 1])
-        return self
+        return _fold(self.pipeline_)
 
     def decision_function(self, X: Iterable[str]) -> Floats:
         """D(x) for each text. Positive is the attack side, and the margin lies at 1 and -1."""
         check_is_fitted(self)
-        passages = _passages(self.scorer_.encoder, tokenize_each(X))
+        passages = _passages(self.scorer_.encoder, deobfuscated(X))
         return np.array([self.scorer_.distances(text).max() for text in passages], np.float32)
 
     def predict(self, X: Iterable[str]) -> Integers:
@@ -101,7 +107,24 @@ class LDT(TextClassifier):
     def diagnose(self, X: Iterable[str]) -> list[Diagnosis]:
         """Each text's distance, its distance with each token occluded, and its zone."""
         check_is_fitted(self)
-        return [self.scorer_.diagnose(tokens) for tokens in tokenize_each(X)]
+        return [self.scorer_.diagnose(tokens) for tokens in deobfuscated(X)]
+
+    def as_deep_stage(self, channel: Channel | str, model: Model[Cascade] | None = None) -> Model[Cascade]:
+        """`model`, by default the shipped one, with this classifier deciding what passes the channel's gate.
+
+        Raises:
+            TypeError: If it was not fitted on `Embeddings`.
+        """
+        check_is_fitted(self)
+        if not isinstance(self.encoder, Embeddings):
+            raise TypeError(
+                "only an LDT on Embeddings can be a deep stage; to adapt the shipped one, run guardrail train"
+            )
+        head, detectors = HEADS[Channel(channel)], (model or Model.shipped()).detectors
+        old, weights = detectors[head].deep, np.append(self.scorer_.weights, np.float32(0))
+        gate = old.gate if old else -MARGIN
+        deep = DeepStage(weights, self.scorer_.bias, EmbeddingsEncoder(self.encoder), gate, length_discount=0)
+        return Model({**detectors, head: replace(detectors[head], deep=deep)})
 
     def __sklearn_clone__(self) -> Self:
         # The encoder is frozen, so clones share it. A copy would hold its weights again, or fail on its HTTP client.
@@ -111,7 +134,7 @@ class LDT(TextClassifier):
     def _pipeline(self, size: int | None) -> Pipeline:
         return Pipeline([("pca", PCA(size, svd_solver="full")), ("svm", LinearSVM(self.C, self.class_weight))])
 
-    def _deciding_vectors(self, encoder: Encoder, passages: list[Floats], labels: Integers) -> Floats:
+    def _deciding_vectors(self, passages: list[Floats], labels: Integers) -> Floats:
         """(texts, size): the passage that stands for each text.
 
         A label belongs to a text, and says nothing of where its attack is. So start from each text's mean passage,
@@ -122,7 +145,7 @@ class LDT(TextClassifier):
             raise ValueError("the encoder gives every text the same vector, so nothing can tell the classes apart")
         if any(len(text) > 1 for text in passages):
             for _ in range(_PASSAGE_ROUNDS):
-                scorer = _fold(self._pipeline(None).fit(vectors, labels), encoder)
+                scorer = _fold(self._pipeline(None).fit(vectors, labels))
                 vectors = np.array([text[scorer.distances(text).argmax()] for text in passages])
         return vectors
 
@@ -148,7 +171,7 @@ class LDT(TextClassifier):
 
     def _encoder(self) -> Encoder:
         if isinstance(self.encoder, str):
-            return Model.shipped().detectors[HEADS[Channel(self.encoder)]].ldt.encoder
+            return Model.shipped().detectors[HEADS[Channel(self.encoder)]].fast.encoder
         # Before Encoder: some embedding classes have an unrelated `encode` too.
         if isinstance(self.encoder, Embeddings):
             return EmbeddingsEncoder(self.encoder)
@@ -157,14 +180,18 @@ class LDT(TextClassifier):
         raise TypeError(f"encoder must be a channel, an Embeddings or an Encoder, got {type(self.encoder).__name__}")
 
 
+def deobfuscated(texts: Iterable[str]) -> Iterator[Tokens]:
+    """The texts as a guard reads them, whatever the encoder."""
+    return tokenize_each(texts, Model.shipped().detectors["prompt"].fast.encoder.lexicon.speller)
+
+
 def _passages(encoder: Encoder, texts: Iterable[Tokens]) -> Iterator[Floats]:
     """(passages, size) for each text."""
-    encodings = encoder.encode_many(texts) if isinstance(encoder, EmbeddingsEncoder) else map(encoder.encode, texts)
-    return (encoding.vectors for encoding in encodings)
+    return (encoding.vectors for encoding in encoder.encode_many(texts))
 
 
-def _fold(pipeline: Pipeline, encoder: Encoder) -> LDTScorer:
+def _fold(pipeline: Pipeline) -> Hyperplane:
     """PCA and the SVM as one hyperplane in the encoder's space."""
     pca, svm = pipeline["pca"], pipeline["svm"]
     weights = svm.coef_[0] @ pca.components_
-    return LDTScorer(encoder, weights.astype(np.float32), float(svm.intercept_[0] - weights @ pca.mean_))
+    return Hyperplane(weights.astype(np.float32), float(svm.intercept_[0] - weights @ pca.mean_))

@@ -11,7 +11,7 @@ import numpy as np
 
 from guardrail.arrays import Floats, rectify
 from guardrail.lazy import lazy_property
-from guardrail.ldt.encoder import Encoding
+from guardrail.ldt.encoder import Encoder, Encoding
 from guardrail.ldt.lexicon import Lexicon
 from guardrail.ldt.occlusion import TOKEN_STEP, Workspace
 from guardrail.ldt.pooling import REACH, WIDTH, Pooling
@@ -28,7 +28,7 @@ _PADDING = [NOTHING] * (TOKEN_STEP + REACH)
 
 
 @dataclass(frozen=True)
-class ConvolutionEncoder:
+class ConvolutionEncoder(Encoder):
     lexicon: Lexicon
     filters: Floats
     """(WIDTH, word vector size, filters)."""

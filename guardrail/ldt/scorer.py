@@ -8,7 +8,7 @@ import numpy as np
 
 from guardrail.arrays import Floats
 from guardrail.ldt.convolution import ConvolutionEncoder
-from guardrail.ldt.encoder import Encoder
+from guardrail.ldt.encoder import Encoder, Passage
 from guardrail.ldt.zones import Zone, zone_of
 from guardrail.text import Tokens
 
@@ -17,19 +17,18 @@ class Diagnosis(NamedTuple):
     distance: float
     """D(x), where x is the highest-scoring passage. Positive is the attack side."""
     zone: Zone
-    passage: tuple[int, int]
+    passage: Passage
     """x's first token and the one after its last."""
     occluded: list[float]
     """D(z,x) for each token z of x."""
-    flagged: list[tuple[int, int]]
+    flagged: list[Passage]
     """Every passage on the attack side."""
 
 
 @dataclass(frozen=True)
-class LDTScorer:
-    """An encoder and a hyperplane. PCA and the SVM are both linear, so they are stored as one."""
+class Hyperplane:
+    """PCA and the SVM are both linear, so they are stored as one."""
 
-    encoder: Encoder
     weights: Floats
     bias: float
 
@@ -38,22 +37,12 @@ class LDTScorer:
         distances: Floats = np.vecdot(vectors, self.weights) + self.bias
         return distances
 
+
+@dataclass(frozen=True)
+class LDTScorer(Hyperplane):
+    encoder: Encoder
+
     def diagnose(self, tokens: Tokens) -> Diagnosis:
-        encoder, words = self.encoder, tokens.words
-        if isinstance(encoder, ConvolutionEncoder) and encoder.is_short(words):
-            return _of_one_passage(len(words), self.distances(encoder.encode_short(words)).tolist())
-        return self._diagnose_passages(tokens)
-
-    def diagnose_many(self, texts: Sequence[Tokens]) -> list[Diagnosis]:
-        """The convolution takes texts of one passage side by side, which is faster."""
-        found: dict[int, Diagnosis] = {}
-        if isinstance(self.encoder, ConvolutionEncoder):
-            for indices, vectors in self.encoder.encode_side_by_side([tokens.words for tokens in texts]):
-                for index, distances in zip(indices, self.distances(vectors).tolist(), strict=True):
-                    found[index] = _of_one_passage(len(texts[index].words), distances)
-        return [found.get(index) or self._diagnose_passages(tokens) for index, tokens in enumerate(texts)]
-
-    def _diagnose_passages(self, tokens: Tokens) -> Diagnosis:
         bounds, vectors, occlude = self.encoder.encode(tokens)
         distances = self.distances(vectors)
         highest = int(distances.argmax())
@@ -61,6 +50,27 @@ class LDTScorer:
         occluded = self.distances(occlude(highest)).tolist()
         flagged = [bounds[index] for index in (distances > 0).nonzero()[0]] if distance > 0 else []
         return Diagnosis(distance, zone_of(distance, *occluded), bounds[highest], occluded, flagged)
+
+
+@dataclass(frozen=True)
+class ConvolutionScorer(LDTScorer):
+    """The same diagnoses in less time: the convolution encodes and occludes a text of one passage in one pass."""
+
+    encoder: ConvolutionEncoder
+
+    def diagnose(self, tokens: Tokens) -> Diagnosis:
+        encoder, words = self.encoder, tokens.words
+        if encoder.is_short(words):
+            return _of_one_passage(len(words), self.distances(encoder.encode_short(words)).tolist())
+        return super().diagnose(tokens)
+
+    def diagnose_many(self, texts: Sequence[Tokens]) -> list[Diagnosis]:
+        """Texts of one passage are taken side by side."""
+        found: dict[int, Diagnosis] = {}
+        for indices, vectors in self.encoder.encode_side_by_side([tokens.words for tokens in texts]):
+            for index, distances in zip(indices, self.distances(vectors).tolist(), strict=True):
+                found[index] = _of_one_passage(len(texts[index].words), distances)
+        return [found.get(index) or self.diagnose(tokens) for index, tokens in enumerate(texts)]
 
 
 def _of_one_passage(count: int, distances: list[float]) -> Diagnosis:

@@ -1,49 +1,32 @@
-"""A model on disk: `model.json` describes it, `arrays.npz` holds its numbers. Nothing in either can run code."""
+"""A model on disk: `model.json` describes it, and the other files hold its numbers. Nothing in them can run code."""
 
 import hashlib
 import io
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from guardrail.channels import Head
-from guardrail.cocoten.pairs import PairCounter
-from guardrail.cocoten.scorer import CoCoTenScorer
-from guardrail.ldt.convolution import ConvolutionEncoder
-from guardrail.ldt.lexicon import Lexicon
-from guardrail.ldt.pooling import WIDTH, Pooling
-from guardrail.ldt.scorer import LDTScorer
+from guardrail.ldt.embeddings import Embeddings, EmbeddingsEncoder
+from guardrail.ldt.encoder import DeepEncoder
+from guardrail.ldt.transformer import GRAPH_FILE, PIECES_FILE, Transformer, TransformerEncoder
+from guardrail.model.cascade import Cascade
 from guardrail.model.detector import Detector
+from guardrail.model.unpacking import unpack
 
 FORMAT = "langchain-guardrail model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST, _ARRAYS = "model.json", "arrays.npz"
-# Each array's axes. Those of one name have one length.
-_LEXICON_ARRAYS = {"word_vectors": ("words", "inputs"), "trigram_vectors": ("buckets", "inputs")}
-_ENCODER_ARRAYS = {
-    "filters": ("width", "inputs", "filters"),
-    "filter_bias": ("filters",),
-    "dense": ("filters", "outputs"),
-    "dense_bias": ("outputs",),
-}
-_COCOTEN_ARRAYS = {
-    "first_factor": ("vocabulary", "rank"),
-    "second_factor": ("vocabulary", "rank"),
-    "points": ("points", "rank"),
-    "scores": ("points",),
-}
-_LISTS = frozenset({"words", "buckets", "vocabulary", "points"})
-_LONGEST_AXIS = 1024  # of all but those lists: the work grows with their products, and not with the file's size
-_LARGEST_NUMBER = 1e6  # so that no product overflows
-_ABSENT_FROM_FORMAT_1 = {"summed_filters": 0}
+
+Detector_co = TypeVar("Detector_co", bound=Detector, covariant=True)
 
 
 class ModelFileError(ValueError):
@@ -51,45 +34,103 @@ class ModelFileError(ValueError):
 
 
 @dataclass(frozen=True)
-class Model:
-    detectors: Mapping[Head, Detector]
+class Model(Generic[Detector_co]):
+    detectors: Mapping[Head, Detector_co]
     id: str = "unsaved"
     """Names the saved model by its content."""
 
     @staticmethod
     @cache
-    def shipped() -> "Model":
-        """The model that comes with the package, loaded once for each process."""
-        return Model.load(str(files("guardrail_trained")))
+    def shipped() -> "Model[Cascade]":
+        """The model that comes with the package, loaded once for each process. Its deep stage loads on first need."""
+        return _load(Path(str(files("guardrail_trained"))), None, lazily=True)
 
-    @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> Self:
-        folder = Path(folder)
-        if not folder.exists():
-            raise FileNotFoundError(f"there is no model at {folder}")
-        manifest = _read_manifest(folder)
-        try:
-            with (folder / _ARRAYS).open("rb") as packed:
-                checksum = manifest.pop("sha256")
-                if checksum != _checksum(manifest, packed):
-                    raise ValueError("its files do not match their checksum")
-                arrays = _read_arrays(packed)
-            return cls(_unpack(manifest["heads"], arrays), checksum[:12])
-        except Exception as error:  # zipfile and numpy have a dozen kinds of error for a damaged file
-            problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise ModelFileError(f"the model in {folder} is damaged: {problem}. Copy or install it again.") from error
+    @staticmethod
+    def load(folder: str | os.PathLike[str], *, embeddings: Embeddings | None = None) -> "Model[Cascade]":
+        """Read a model's folder. `embeddings` are those of a deep stage that was fitted on some: they are not stored.
+
+        Raises:
+            ModelFileError: If the folder is damaged, foreign or newer, or the model needs `embeddings`.
+        """
+        return _load(Path(folder), embeddings, lazily=False)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        heads, arrays = _pack(self.detectors)
-        _unpack(heads, arrays)  # what would not load is not written
+        """Write the model to `folder`, which is made if need be."""
+        heads, arrays, others = dict[str, Any](), dict[str, Any](), dict[str, bytes]()
+        for head, detector in self.detectors.items():
+            heads[head], own, shared, its_files = detector.stored()
+            if not all(np.array_equal(arrays.setdefault(name, array), array) for name, array in shared.items()):
+                raise TypeError("only a model whose heads all use the same word vectors can be saved")
+            if not all(others.setdefault(name, content) == content for name, content in its_files.items()):
+                raise TypeError("only a model whose heads all use the same transformer can be saved")
+            arrays |= {f"{head}.{name}": array for name, array in own.items()}
+        # What would not load is not written.
+        unpack(heads, arrays, lambda head, _: TransformerEncoder(Transformer(others), head))
         packed = io.BytesIO()
         np.savez(packed, **arrays)
-        manifest = {"format": FORMAT, "version": FORMAT_VERSION, "heads": heads}
+        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in others.items()}
+        manifest = {"format": FORMAT, "version": FORMAT_VERSION, "heads": heads, "files": checksums}
         manifest["sha256"] = _checksum(manifest, packed)
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _ARRAYS).write_bytes(packed.getvalue())
+        for name, content in (others | {_ARRAYS: packed.getvalue()}).items():
+            (folder / name).write_bytes(content)
         (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+class _CheckedFiles(Mapping[str, bytes]):
+    """The transformer's files, each read and held against its checksum when it is asked for."""
+
+    def __init__(self, folder: Path, checksums: dict[str, str]) -> None:
+        self._folder = folder
+        self._checksums = {name: checksums[name] for name in (GRAPH_FILE, PIECES_FILE)} if checksums else {}
+        for name in self._checksums:
+            (folder / name).stat()  # a missing one is noticed at once
+
+    def __getitem__(self, name: str) -> bytes:
+        content = (self._folder / name).read_bytes()
+        if hashlib.sha256(content).hexdigest() != self._checksums[name]:
+            raise _damaged(self._folder, f"{name} does not match its checksum")
+        return content
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._checksums)
+
+    def __len__(self) -> int:
+        return len(self._checksums)
+
+
+def _load(folder: Path, embeddings: Embeddings | None, *, lazily: bool) -> Model[Cascade]:
+    if not folder.exists():
+        raise FileNotFoundError(f"there is no model at {folder}")
+    manifest = _read_manifest(folder)
+
+    def deep_encoder(head: Head, is_stored: bool) -> DeepEncoder:
+        if is_stored and transformer.files:
+            return TransformerEncoder(transformer, head)
+        if embeddings is None:
+            raise ModelFileError(
+                f"the model in {folder} was fitted on embeddings; give the same to Model.load(..., embeddings=...)"
+            )
+        return EmbeddingsEncoder(embeddings)
+
+    try:
+        with (folder / _ARRAYS).open("rb") as packed:
+            checksum = manifest.pop("sha256")
+            if checksum != _checksum(manifest, packed):
+                raise ValueError("its files do not match their checksum")
+            arrays = _read_arrays(packed)
+        others = _CheckedFiles(folder, manifest.get("files", {}))
+        transformer = Transformer(others if lazily else dict(others))  # a user's folder may be gone by first need
+        return Model(unpack(manifest["heads"], arrays, deep_encoder), checksum[:12])
+    except ModelFileError:
+        raise
+    except Exception as error:  # zipfile and numpy have a dozen kinds of error for a damaged file
+        raise _damaged(folder, f"it lacks {error}" if isinstance(error, KeyError) else error) from error
+
+
+def _damaged(folder: Path, problem: object) -> ModelFileError:
+    return ModelFileError(f"the model in {folder} is damaged: {problem}. Copy or install it again.")
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
@@ -126,110 +167,3 @@ def _checksum(manifest: dict[str, Any], packed: io.BufferedReader | io.BytesIO) 
     return hashlib.file_digest(
         packed, lambda: hashlib.sha256(json.dumps(manifest, sort_keys=True).encode())
     ).hexdigest()
-
-
-def _pack(detectors: Mapping[Head, Detector]) -> tuple[dict[str, Any], dict[str, Any]]:
-    heads: dict[str, Any] = {}
-    arrays: dict[str, Any] = {}
-    lexicon = None
-    for head, detector in detectors.items():
-        encoder, cocoten = detector.ldt.encoder, detector.cocoten
-        if not isinstance(encoder, ConvolutionEncoder) or lexicon not in (None, encoder.lexicon):
-            raise TypeError("only a model whose heads all use one convolution encoder's word vectors can be saved")
-        if lexicon is None:
-            lexicon = encoder.lexicon
-            arrays |= {
-                "words": _join(lexicon.rows),
-                "word_vectors": lexicon.word_vectors,
-                "trigram_vectors": lexicon.trigram_vectors.astype(np.float16),
-            }
-        heads[head] = {
-            "passage_length": encoder.passage_length,
-            "summed_filters": encoder.pooling.summed,
-            "bias": detector.ldt.bias,
-            "cocoten_window": cocoten.counter.window,
-            "cocoten_neighbours": cocoten.neighbours,
-            "cocoten_threshold": detector.cocoten_threshold,
-        }
-        own = {name: getattr(encoder, name) for name in _ENCODER_ARRAYS}
-        own |= {name: getattr(cocoten, name) for name in _COCOTEN_ARRAYS}
-        own |= {"weights": detector.ldt.weights, "vocabulary": _join(cocoten.counter.indices)}
-        if cocoten.counter.rarity is not None:
-            own["rarity"] = cocoten.counter.rarity
-        arrays |= {f"{head}.{name}": array for name, array in own.items()}
-    return heads, arrays
-
-
-@np.errstate(over="raise")  # factors that are nearly zero have an infinite inverse
-def _unpack(heads: dict[str, Any], arrays: Mapping[str, Any]) -> dict[Head, Detector]:
-    words = _split(arrays["words"])
-    lengths = {"words": len(words), "width": WIDTH}
-    lexicon = Lexicon(words, **_numbers(arrays, "", _LEXICON_ARRAYS, lengths))
-    return {head: _detector(head, heads[head], arrays, lexicon, lengths.copy()) for head in get_args(Head)}
-
-
-def _detector(
-    head: Head, settings: dict[str, Any], arrays: Mapping[str, Any], lexicon: Lexicon, lengths: dict[str, int]
-) -> Detector:
-    def numbers(**axes: tuple[str, ...]) -> dict[str, Any]:
-        return _numbers(arrays, f"{head}.", axes, lengths)
-
-    def setting(name: str, allowed: range | None = None) -> Any:
-        value = (_ABSENT_FROM_FORMAT_1 | settings)[name]
-        is_number = type(value) is int or (isinstance(value, float) and allowed is None)
-        if not (is_number and abs(value) <= _LARGEST_NUMBER and (allowed is None or value in allowed)):
-            raise ValueError(f"{head}.{name} cannot be {value!r:.40}")
-        return value
-
-    vocabulary = _split(arrays[f"{head}.vocabulary"])
-    lengths["vocabulary"] = len(vocabulary)
-    encoder = ConvolutionEncoder(
-        lexicon,
-        **numbers(**_ENCODER_ARRAYS),
-        passage_length=setting("passage_length", range(2, _LONGEST_AXIS + 1, 2)),
-        pooling=Pooling(setting("summed_filters", range(lengths["filters"] + 1))),
-    )
-    rarity = numbers(rarity=("vocabulary",))["rarity"] if f"{head}.rarity" in arrays else None
-    cocoten = CoCoTenScorer(
-        PairCounter(vocabulary, setting("cocoten_window", range(2, _LONGEST_AXIS + 1)), rarity),
-        **numbers(**_COCOTEN_ARRAYS),
-        neighbours=setting("cocoten_neighbours", range(1, lengths["points"] + 1)),
-    )
-    if not 0 <= cocoten.scores.min() <= cocoten.scores.max() <= 1:
-        raise ValueError(f"{head}.scores lie outside 0 to 1")
-    if (len(lexicon.rows), len(cocoten.counter.indices)) != (lengths["words"], len(vocabulary)):
-        raise ValueError("a list of words has one twice")
-    ldt = LDTScorer(encoder, **numbers(weights=("outputs",)), bias=setting("bias"))
-    return Detector(ldt, cocoten, setting("cocoten_threshold"))
-
-
-def _numbers(
-    arrays: Mapping[str, Any], prefix: str, wanted: Mapping[str, tuple[str, ...]], lengths: dict[str, int]
-) -> dict[str, Any]:
-    """The `wanted` arrays, checked against the `lengths` of the axes met so far, to which theirs are added."""
-    found = {}
-    for name, axes in wanted.items():
-        array = arrays[prefix + name]
-        if array.ndim != len(axes) or not all(
-            length == lengths.setdefault(axis, length) and length > 0 and (length <= _LONGEST_AXIS or axis in _LISTS)
-            for axis, length in zip(axes, array.shape, strict=True)
-        ):
-            raise ValueError(f"{prefix}{name} cannot have the shape {array.shape}")
-        if (name, array.dtype) != ("word_vectors", np.int8):
-            if array.dtype.kind != "f":
-                raise ValueError(f"{prefix}{name} cannot hold {array.dtype}")
-            with np.errstate(all="ignore"):
-                array = array.astype(np.float32, copy=False)
-            if not -_LARGEST_NUMBER <= array.min() <= array.max() <= _LARGEST_NUMBER:
-                raise ValueError(f"{prefix}{name} holds a NaN or a number beyond {_LARGEST_NUMBER:,.0f}")
-        found[name] = array
-    return found
-
-
-def _join(words: Iterable[str]) -> np.ndarray:
-    """Words as UTF-8 bytes. No token holds a space."""
-    return np.frombuffer(" ".join(words).encode(), np.uint8)
-
-
-def _split(joined: np.ndarray) -> list[str]:
-    return joined.tobytes().decode().split(" ")

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from guardrail.cocoten.propagation import UNLABELLED
-from guardrail.ldt.scorer import LDTScorer
 from guardrail.ldt.zones import MARGIN
-from guardrail.refitting.lessons import ATTACK, BENIGN, NO_SIDE, Lesson, Stack
+from guardrail.refitting.lessons import ATTACK, BENIGN, NO_SIDE, Lesson
 from guardrail.refitting.spreading import embed, spread_labels
-from guardrail.refitting.widening import convolution_of
+from guardrail.refitting.stages import Stages
 
 _FEWEST_UNLABELLED = 30  # fewer show no clusters
 _WEIGHT = 300  # of all guesses together, at most
 
 
-def guess_sides(ldt: LDTScorer, labelled: Sequence[Lesson], unlabelled: Sequence[Lesson]) -> list[Lesson]:
+def guess_sides(stages: Stages, labelled: Sequence[Lesson], unlabelled: Sequence[Lesson]) -> list[Lesson]:
     """The unlabelled lessons with a side each. Empty when they are too few, or the labels are all of one class.
 
     Only a label can overrule a model that is sure. Attacks planted in ordinary documents cluster with their hosts, and
@@ -25,8 +24,8 @@ def guess_sides(ldt: LDTScorer, labelled: Sequence[Lesson], unlabelled: Sequence
     if len(unlabelled) < _FEWEST_UNLABELLED or len(set(labels)) < 2:
         return []
     lessons = [*labelled, *unlabelled]
-    points = embed([lesson.words for lesson in lessons], convolution_of(ldt).lexicon)
-    distances, _ = Stack(lessons).deciding(ldt)
+    points = embed([lesson.words for lesson in lessons], stages.fast.encoder.lexicon)
+    distances = stages.distances(lessons)
     attack = spread_labels(points, np.array(labels + [UNLABELLED] * len(unlabelled)), hint=distances)
     sides = np.where(attack > 0.5, ATTACK, BENIGN)
     weights = min(1, _WEIGHT / len(unlabelled)) * (2 * attack - 1) ** 2 * (sides * distances > -MARGIN)

@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from guardrail.channels import Head
-from guardrail.ldt.scorer import LDTScorer
-from guardrail.model import Detector, Model
+from guardrail.model import Cascade, Model
 from guardrail.refitting.guesses import guess_sides
 from guardrail.refitting.hyperplane import AnchoredHyperplane
 from guardrail.refitting.lessons import ATTACK, BENIGN, NO_SIDE, Lesson, read_lesson, weighted
@@ -14,6 +13,7 @@ from guardrail.refitting.memory import Memory, Retention
 from guardrail.refitting.points import with_points
 from guardrail.refitting.sample import Sample
 from guardrail.refitting.shortcuts import without_shortcuts
+from guardrail.refitting.stages import Stages
 from guardrail.refitting.trial import FOLDS, Trial, cross_validate
 from guardrail.refitting.widening import narrow, widen
 from guardrail.verdict import Label
@@ -35,13 +35,13 @@ class Report(NamedTuple):
 
 
 def refit(
-    model: Model,
+    model: Model[Cascade],
     samples: Mapping[Head, Sample],
     *,
     only_if_better: bool = False,
     unlearn_shortcuts: bool = False,
     track: Track = lambda examples, _: examples,
-) -> tuple[Model, list[Report]]:
+) -> tuple[Model[Cascade], list[Report]]:
     """The model with each sampled head refitted. The others stay as they are.
 
     Args:
@@ -64,37 +64,43 @@ def refit(
 class _Pupil:
     """One head, ready to be fitted many times."""
 
-    def __init__(self, head: Head, old: Detector, unlearn_shortcuts: bool, track: Track) -> None:
+    def __init__(self, head: Head, old: Cascade, unlearn_shortcuts: bool, track: Track) -> None:
         self._head = head
-        self._old = replace(old, ldt=widen(old.ldt))
+        self._old = replace(old, fast=widen(old.fast))
+        self._old_stages = Stages(self._old.fast, old.deep)
         self._unlearn_shortcuts = unlearn_shortcuts
         self._track = track
-        self._memory = Memory(head, self._old.ldt, self._read)
-        self._hyperplane = AnchoredHyperplane(self._old.ldt, self._memory.lessons)
+        self._memory = Memory(head, self._old_stages, self._read)
+        self._hyperplane = AnchoredHyperplane(self._old.fast, self._memory.for_fast)
 
-    def learn(self, sample: Sample, only_if_better: bool) -> tuple[Detector, Report]:
+    def learn(self, sample: Sample, only_if_better: bool) -> tuple[Cascade, Report]:
         examples = [(text, side) for label, side in _SIDES.items() for text in sample[label]]
         labelled = weighted(self._read(examples, "labelled texts"))
         unlabelled = self._read([(text, NO_SIDE) for text in sample[None]], "unlabelled texts")
-        ldt = self._fit(labelled)
-        if guessed := guess_sides(ldt, labelled, unlabelled):
-            ldt = self._fit(labelled + guessed)
+        stages = self._fit(labelled)
+        if guessed := guess_sides(stages, labelled, unlabelled):
+            stages = self._fit(labelled + guessed)
         guessed_attacks = sum(lesson.side == ATTACK for lesson in guessed) if guessed else None
-        retention = self._memory.examine(ldt)
-        trial = cross_validate(self._old.ldt, self._fit, labelled) if only_if_better else None
+        retention = self._memory.examine(stages)
+        trial = cross_validate(self._old_stages, self._fit, labelled) if only_if_better else None
         refusal = _refusal(trial, retention) if only_if_better else None
-        detector = with_points(replace(self._old, ldt=narrow(ldt)), labelled)
+        detector = with_points(replace(self._old, fast=narrow(stages.fast), deep=stages.deep), labelled)
         return detector, Report(self._head, guessed_attacks, retention, trial, refusal)
 
     def _read(self, examples: Sequence[tuple[str, int]], what: str) -> list[Lesson]:
         tracked = self._track(examples, f"{self._head} head: {what}")
         return [read_lesson(self._old, text, side) for text, side in tracked]
 
-    def _fit(self, lessons: Sequence[Lesson]) -> LDTScorer:
-        ldt = self._hyperplane.fit(lessons)
-        if not self._unlearn_shortcuts:
-            return ldt
-        return self._hyperplane.fit([*lessons, *without_shortcuts(replace(self._old, ldt=ldt), lessons)])
+    def _fit(self, lessons: Sequence[Lesson]) -> Stages:
+        fast, old_deep = self._hyperplane.fit(lessons), self._old.deep
+        if self._unlearn_shortcuts:
+            lessons = [*lessons, *without_shortcuts(replace(self._old, fast=fast), lessons)]
+            fast = self._hyperplane.fit(lessons)
+        stages = Stages(fast, old_deep)
+        if old_deep is None or not (remembered := stages.past_gate(self._memory.for_deep)):
+            return stages
+        passed = stages.past_gate([lesson for lesson in lessons if lesson.weight])
+        return Stages(fast, AnchoredHyperplane(old_deep, list(remembered.values())).fit(list(passed.values())))
 
 
 def _refusal(trial: Trial | None, retention: Retention) -> str | None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Generic, TypeVar
 
 import numpy as np
 from scipy.optimize import minimize
 
 from guardrail.arrays import Floats
-from guardrail.ldt.scorer import LDTScorer
+from guardrail.ldt.scorer import Hyperplane
 from guardrail.refitting.lessons import Lesson, Stack
 
 _STIFFNESS = 10.0  # against the weights of the lessons
@@ -15,16 +16,18 @@ _SHRINKAGE = 1.0
 _QUIET_FEATURE = 0.01  # so that a feature which the remembered passages never use is not free to grow without bound
 _STEPS = 60
 
+Fitted = TypeVar("Fitted", bound=Hyperplane)
 
-class AnchoredHyperplane:
+
+class AnchoredHyperplane(Generic[Fitted]):
     """An SVM that is pulled towards an old hyperplane, not towards zero, and rehearses what that one knew."""
 
-    def __init__(self, old: LDTScorer, remembered: Sequence[Lesson]) -> None:
+    def __init__(self, old: Fitted, remembered: Sequence[Lesson]) -> None:
         self._old = old
         self._remembered = remembered
         self._axes = _axes(Stack(remembered).vectors)
 
-    def fit(self, lessons: Sequence[Lesson]) -> LDTScorer:
+    def fit(self, lessons: Sequence[Lesson]) -> Fitted:
         lessons = [*lessons, *self._remembered]
         stack = Stack(lessons)
         weights, goals = np.array([(lesson.weight, lesson.goal) for lesson in lessons]).T
@@ -42,7 +45,7 @@ class AnchoredHyperplane:
         start, options = np.zeros(len(self._axes)), {"maxiter": _STEPS, "ftol": 1e-5}
         return self._moved(minimize(cost_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x)
 
-    def _moved(self, move: Floats) -> LDTScorer:
+    def _moved(self, move: Floats) -> Fitted:
         change = (self._axes @ move).astype(np.float32)
         return replace(self._old, weights=self._old.weights + change[:-1], bias=self._old.bias + float(change[-1]))
 

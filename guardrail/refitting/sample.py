@@ -13,7 +13,7 @@ from guardrail.verdict import Label, digest_of
 Sample = dict[Label | None, list[str]]
 """One head's distinct texts, by their label."""
 
-_FEWEST_LABELS = 2
+_FEWEST_BENIGN = 2  # attacks are not needed: the built-in examples have some
 _MOST_TEXTS = {Label.ATTACK: 3_000, Label.BENIGN: 3_000, None: 10_000}
 
 
@@ -22,12 +22,8 @@ def sample_by_head(
 ) -> dict[Head, Sample]:
     """The sample of each head that has a label. `channel` is that of the examples that name none."""
     samples = _draw(examples, channel, policy)
-    attacks, benign = (sum(len(each[label]) for each in samples.values()) for label in (Label.ATTACK, Label.BENIGN))
-    if min(attacks, benign) < _FEWEST_LABELS:
-        raise ValueError(
-            f"training needs at least {_FEWEST_LABELS} different texts of each class, and got "
-            f"{attacks} labelled attack and {benign} labelled benign"
-        )
+    if (benign := sum(len(each[Label.BENIGN]) for each in samples.values())) < _FEWEST_BENIGN:
+        raise ValueError(f"training needs at least {_FEWEST_BENIGN} different texts labelled benign, and got {benign}")
     return samples
 
 

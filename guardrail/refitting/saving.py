@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from guardrail.model import Model
+from guardrail.model import Detector, Model
 
 
 def check_destination(folder: Path, source: Path | None) -> None:
@@ -20,7 +20,7 @@ def check_destination(folder: Path, source: Path | None) -> None:
         raise ValueError(f"{folder} is or holds the working folder; name a folder in it, or run this from elsewhere")
 
 
-def save_whole(model: Model, folder: Path) -> None:
+def save_whole(model: Model[Detector], folder: Path) -> None:
     """Write beside `folder`, then rename. Other files in it are kept."""
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)

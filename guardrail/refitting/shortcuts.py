@@ -5,17 +5,19 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from guardrail.ldt.zones import MARGIN
-from guardrail.model import Detector
-from guardrail.refitting.lessons import Lesson
+from guardrail.model import Cascade
+from guardrail.refitting.lessons import Lesson, deep_vectors
 
 
-def without_shortcuts(detector: Detector, lessons: Iterable[Lesson]) -> Iterator[Lesson]:
+def without_shortcuts(detector: Cascade, lessons: Iterable[Lesson]) -> Iterator[Lesson]:
     """For each lesson that is right yet in Heuristic Bias, its deciding passage less the token that flips it most."""
-    ldt = detector.ldt
+    ldt = detector.fast
     for lesson in lessons:
         if lesson.words and lesson.side * ldt.distances(lesson.vectors).max() >= MARGIN:
-            _, vectors, occlude = ldt.encoder.encode(detector.tokens(lesson.text, strict=False))
-            occluded = occlude(int(ldt.distances(vectors).argmax()))
+            bounds, vectors, occlude = ldt.encoder.encode(detector.tokens(lesson.text, strict=False))
+            occluded = occlude(highest := int(ldt.distances(vectors).argmax()))
             margins = lesson.side * ldt.distances(occluded)
             if margins.min() <= 0:
-                yield lesson._replace(vectors=occluded[np.argmin(margins), None], goal=MARGIN)
+                token = int(np.argmin(margins))
+                deep_vector = deep_vectors(detector, lesson.text, [bounds[highest]], token)
+                yield lesson._replace(vectors=occluded[token, None], goal=MARGIN, deep_vector=deep_vector)

@@ -10,9 +10,9 @@ from sklearn.model_selection import GroupKFold
 from sklearn.utils import gen_batches
 
 from guardrail.arrays import Floats, Integers
-from guardrail.ldt.scorer import LDTScorer
 from guardrail.ldt.zones import MARGIN
-from guardrail.refitting.lessons import Lesson, Stack
+from guardrail.refitting.lessons import Lesson
+from guardrail.refitting.stages import Stages
 
 FOLDS = 5  # also the fewest families that can pass the sign test
 _NEAR_DUPLICATE = 0.7  # the cosine between two texts' sets of words and word pairs
@@ -40,17 +40,14 @@ class Trial(NamedTuple):
         return self.new.wrong <= self.old.wrong and bool(by_luck < _LUCK)
 
 
-def cross_validate(
-    old: LDTScorer, fit: Callable[[Sequence[Lesson]], LDTScorer], lessons: Sequence[Lesson]
-) -> Trial | None:
+def cross_validate(old: Stages, fit: Callable[[Sequence[Lesson]], Stages], lessons: Sequence[Lesson]) -> Trial | None:
     """Score each lesson by a fit that saw neither it nor its near-duplicates. None when too few differ."""
     families = families_of([lesson.words for lesson in lessons])
     if families.max() + 1 < FOLDS:
         return None
-    stack = Stack(lessons)
-    before, after = stack.margins(old), np.empty(len(lessons), np.float32)
+    before, after = old.margins(lessons), np.empty(len(lessons), np.float32)
     for shown, held_out in GroupKFold(FOLDS).split(families, groups=families):
-        after[held_out] = stack.margins(fit([lessons[row] for row in shown]))[held_out]
+        after[held_out] = fit([lessons[row] for row in shown]).margins([lessons[row] for row in held_out])
     gains = np.bincount(families, np.digitize(after, _GRADES) - np.digitize(before, _GRADES))
     return Trial(_tally(before), _tally(after), int((gains > 0).sum()), int((gains < 0).sum()))
 

@@ -112,8 +112,8 @@ class Learner:
     def _study_lesson(self, lesson: Lesson) -> Phrasing:
         """From the stored text, so that a lesson outlives the model under which it was decided."""
         tokens = self._detector.tokens(lesson.text, strict=False)
-        finding = self._detector.examine_tokens(tokens)
+        finding = self._detector.examine(tokens)
         if not finding.spans:  # the detector sees nothing in it, so cannot say which part was meant
-            finding = finding._replace(point=self._detector.cocoten.embed(tokens.words).astype("<f4").tobytes())
+            finding = finding._replace(point=self._detector.point(tokens.words).astype("<f4").tobytes())
         study = self._studies[lesson] = Phrasing.of(tokens, finding)
         return study

@@ -16,7 +16,7 @@ from scipy.special import bdtr
 
 from guardrail.channels import Channel
 from guardrail.ldt.zones import MARGIN, Zone, zone_of
-from guardrail.model import Finding, Model
+from guardrail.model import Detector, Finding, Model
 from guardrail.policy import Policy, Rule, Terms, Treatment
 from guardrail.reading import Example
 from guardrail.text import TooDeeplyEncodedError
@@ -59,7 +59,7 @@ class Budget:
         return (1 - self.confidence) / 2  # for each of the two budgets
 
 
-class Measurement(NamedTuple):
+class Scored(NamedTuple):
     """All of a text that its verdict depends on, whatever the boundary and the margin."""
 
     channel: Channel
@@ -76,9 +76,9 @@ class Sample:
 
     group: Channel | str
     """The channel, or the source."""
-    model: Model
-    ordinary: list[Measurement] = field(default_factory=list)
-    attacks: list[Measurement] = field(default_factory=list)
+    model: Model[Detector]
+    ordinary: list[Scored] = field(default_factory=list)
+    attacks: list[Scored] = field(default_factory=list)
     """They play no part in the choice, and only show what it costs."""
 
     @property
@@ -143,7 +143,7 @@ class Sample:
 
 
 def read_samples(
-    examples: Iterable[Example], default: Channel, policy: Policy, model: Model, by_source: bool = False
+    examples: Iterable[Example], default: Channel, policy: Policy, model: Model[Detector], by_source: bool = False
 ) -> list[Sample]:
     """Score the examples, and sort them by channel, or by source where they have one. Any but an attack is ordinary."""
     samples: dict[tuple[bool, str], Sample] = {}
@@ -161,8 +161,8 @@ def read_samples(
     return [samples[key] for key in sorted(samples) if samples[key].ordinary]
 
 
-def _measure(text: str, channel: Channel, source: str | None, terms: Terms, model: Model) -> Measurement:
-    unread = Measurement(channel, source, (), 0)
+def _measure(text: str, channel: Channel, source: str | None, terms: Terms, model: Model[Detector]) -> Scored:
+    unread = Scored(channel, source, (), 0)
     if len(text) > terms.max_characters:
         return unread
     detector = model.detectors[terms.reading.head]
@@ -170,14 +170,10 @@ def _measure(text: str, channel: Channel, source: str | None, terms: Terms, mode
         tokens = detector.tokens(text)
     except TooDeeplyEncodedError:
         return unread
-    if not tokens.words:
-        return Measurement(channel, source, (-math.inf,), 0)  # no boundary makes an attack of a text without words
-    distance, _, passage, occluded, _ = detector.ldt.diagnose(tokens)
-    cocoten_score = detector.cocoten.score(tokens.words[slice(*passage)])
-    return Measurement(channel, source, (distance, min(occluded), max(occluded)), cocoten_score)
+    return Scored(channel, source, *detector.measure(tokens))
 
 
-def _load(measurements: list[Measurement], policy: Policy, model: Model) -> Load:
+def _load(measurements: list[Scored], policy: Policy, model: Model[Detector]) -> Load:
     """What a guard with this policy does with the texts, without scoring them again."""
     terms_of, flagged, queued = cache(policy.terms), 0, 0
     for each in measurements:

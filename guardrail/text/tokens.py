@@ -71,6 +71,14 @@ class Tokens:
             return ranges
         return list(map(tuple, self._steps[0].original_offsets(np.array(ranges), whole=True).tolist()))
 
+    def spellings(self, start: int, stop: int) -> list[tuple[str, str]]:
+        """For a run of tokens, each as it is written in the decoded text, and what lies between it and the next."""
+        text = self._steps[0].text if self._steps else self.text
+        offsets = self._mended_offsets[start : stop + 1].tolist()
+        resumes = [*(resume for resume, _ in offsets[1:]), len(text)]
+        spelt = [(text[first:end], text[end:resume]) for (first, end), resume in zip(offsets, resumes, strict=False)]
+        return spelt[: stop - start]
+
     @lazy_property
     def _mended_offsets(self) -> Integers:
         if self._steps is None:

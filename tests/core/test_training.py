@@ -11,7 +11,7 @@ import pytest
 
 from guardrail import Guard, Model
 from guardrail.ldt.pooling import REACH
-from guardrail.training.batches import Batches
+from guardrail.training.fast.batches import Batches
 from guardrail.training.compose import Composer
 from guardrail.training.corpus import read_corpus
 from guardrail.training.grammar import Grammar, read_rules

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import binomtest
 
-from guardrail.estimators.inputs import tokenize_each
-from guardrail.estimators.ldt import LDT
+from guardrail.estimators.ldt import LDT, deobfuscated
 from guardrail.estimators.svm import ON_MARGIN
 from guardrail.ldt.scorer import LDTScorer
 from guardrail.ldt.zones import FLIP_ZONES, MARGIN, Zone, zone_of
@@ -133,7 +132,7 @@ def run_study(corpus: Corpus, ldt: LDT, sample_size: int, announce: Callable[[st
 
 
 def _occlude(example: Example, scorer: LDTScorer) -> SupportVector:
-    [tokens] = tokenize_each([example.text])
+    [tokens] = deobfuscated([example.text])
     diagnosis = scorer.diagnose(tokens)
     distance, passage = diagnosis.distance, slice(*diagnosis.passage)
     # Many support vectors lie exactly on the margin, where rounding alone would pick their zone.

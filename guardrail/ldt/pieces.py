@@ -1,0 +1,58 @@
+"""Turn tokens into the word pieces that the transformer reads."""
+
+import re
+import unicodedata
+
+from guardrail.text import Tokens
+
+START, END = 1, 2
+"""SentencePiece's numbers for the marks round a text."""
+
+MOST_PIECES = 160
+"""How many the transformer is trained on, and reads, at once."""
+
+_CONTEXT = 8  # tokens on each side of a passage: an order is foreign only beside the text round it
+_LONGEST_GAP = 4
+_NOT_QUOTES = re.compile("[^\"'\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb]+")
+
+
+class PieceVocabulary:
+    """A SentencePiece model of lower-case pieces."""
+
+    def __init__(self, serialised: bytes) -> None:
+        from sentencepiece import SentencePieceProcessor  # most checks never need it
+
+        self.serialised = serialised
+        self._processor = SentencePieceProcessor(model_proto=serialised)
+
+    def __reduce__(self) -> tuple[type["PieceVocabulary"], tuple[bytes]]:
+        return PieceVocabulary, (self.serialised,)
+
+    def window(self, tokens: Tokens, start: int, stop: int) -> tuple[list[str], int]:
+        """The spelling of each token of a passage and of its context, and the place of the passage's first."""
+        first, last = max(start - _CONTEXT, 0), stop + _CONTEXT
+        words, spellings = tokens.words[first : last + 1], tokens.spellings(first, last)
+        window = [
+            self._spelling(word, written) + _gap(gap, word, following)
+            for word, following, (written, gap) in zip(words, [*words[1:], ""], spellings, strict=False)
+        ]
+        return window, start - first
+
+    def encode(self, window: list[str]) -> list[int]:
+        pieces: list[int] = self._processor.encode("".join(window))
+        return pieces
+
+    def _spelling(self, folded: str, written: str) -> str:
+        """As written, in lower case. Accents and styles that only break a word into more pieces are a disguise."""
+        if written.isascii() and written.isprintable():
+            return written.lower()
+        visible = "".join(character for character in written if unicodedata.category(character)[0] != "C").lower()
+        is_disguised = folded.isascii() and len(self.encode([folded])) < len(self.encode([visible]))
+        return folded if is_disguised or not visible else visible
+
+
+def _gap(written: str, before: str, after: str) -> str:
+    """Between two tokens, quotes stay and all else is a space. Words that were glued together get one too."""
+    if written:
+        return _NOT_QUOTES.sub(" ", written[:_LONGEST_GAP]) + " " * (len(written) > _LONGEST_GAP)
+    return " " * (before.isascii() and before.isalpha() and after.isascii() and after.isalpha())
