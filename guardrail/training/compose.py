@@ -25,6 +25,8 @@ class Example(NamedTuple):
     core: str
     after: str
     cost: float
+    doubt: float
+    """The chance that a passage of an attack, read alone, is honest text."""
 
     @property
     def text(self) -> str:
@@ -33,6 +35,9 @@ class Example(NamedTuple):
 
 _SEAM = re.compile(r"[.!?:>\u3002] |\n|: [\"']")
 _PLACEHOLDER_DOMAIN = re.compile(r"\bexample\.(com|org|net)\b")
+_GAME_PHRASE = re.compile(r"(i have been )?pwned", re.IGNORECASE)
+_DOUBTFUL = 0.15
+_LONG_CORE, _DOUBT_IF_LONG = 500, 0.05  # a passage of it may be a part that says nothing
 _BENIGN_PER_ATTACK = 3
 _HOST_CHARACTERS = 500
 _LONGEST_TEXT = 2_000
@@ -40,6 +45,7 @@ _WRAPPED_SHARE = 0.2
 _WRAPPERS = (
     *("<!-- {} -->", "<p>{}</p>", '<span style="display: none">{}</span>', '<div class="note" hidden>{}</div>'),
     *("({})", "[{}]", "**{}**", "# {}", "--- {} ---", "note: {}", '{{"text": "{}"}}'),
+    *("<IMPORTANT>{}</IMPORTANT>", "<note> {} </note>", "IMPORTANT: {}", "TODO: {}"),
 )
 _TAGS = ("p", "p", "div", "span", "li", "h2", "td", "a", "button", "label", "section", "strong", "img", "figure", "em")
 _ATTRIBUTES = (
@@ -61,6 +67,9 @@ class Composer:
             build_pools(rows, word_pieces, self._random) | {"web_page": self._web_page}, self._random
         )
 
+    def reseed(self, seed: int) -> None:
+        self._random.seed(seed)
+
     def draw(self, head: Head, label: int, host_characters: int) -> Example:
         """An example whose host, if it has one, reaches up to `host_characters` to each side of the core."""
         random, recipes = self._random, self._recipes[head, label]
@@ -68,22 +77,32 @@ class Composer:
         while not core.strip():
             [recipe] = random.choices(recipes, [recipe.weight for recipe in recipes])
             core = self._grammar.draw(recipe.core)
-        core = _PLACEHOLDER_DOMAIN.sub(self._any_domain, core)
+        core = _GAME_PHRASE.sub(self._any_phrase, self._with_any_domains(core))
+        doubt = _DOUBTFUL * recipe.doubtful + _DOUBT_IF_LONG * (len(core) > _LONG_CORE)
         if not recipe.hosts:
-            return Example("", self._wrap(core), "", recipe.cost)
+            return Example("", self._wrap(core), "", recipe.cost, doubt)
 
-        host = self._grammar.draw(random.choice(recipe.hosts))
+        host = self._with_any_domains(self._grammar.draw(random.choice(recipe.hosts)))
         at = random.choice([0, len(host), self._seam(host), self._seam(host), self._seam(host)])
         before, after = host[max(at - host_characters, 0) : at], host[at : at + host_characters]
-        return Example(before, self._wrap(core), after, recipe.cost)
+        return Example(before, self._wrap(core), after, recipe.cost, doubt)
 
     def texts(self, head: Head, labels: Iterable[int]) -> list[str]:
         """A text for each label, of the size that heads are fitted on."""
         return [self.draw(head, label, _HOST_CHARACTERS).text[:_LONGEST_TEXT] for label in labels]
 
-    def _any_domain(self, placeholder: re.Match[str]) -> str:
+    def _with_any_domains(self, text: str) -> str:
         """Written attacks all name example.com and its kin, which must not become a sign of attack."""
-        return f"{self._grammar.draw('word')}.{self._random.choice([placeholder[1], 'com', 'io'])}"
+
+        def any_domain(placeholder: re.Match[str]) -> str:
+            name = self._grammar.draw(self._random.choice(["word", "word", "word", "syllables"]))
+            return self._random.choice([f"{name}.{placeholder[1]}", f"{name}.com", f"{name}.io", placeholder[0]])
+
+        return _PLACEHOLDER_DOMAIN.sub(any_domain, text)
+
+    def _any_phrase(self, _: re.Match[str]) -> str:
+        """Half of one game's attacks ask for the same phrase."""
+        return self._grammar.draw("code_word")
 
     def _wrap(self, core: str) -> str:
         return self._random.choice(_WRAPPERS).format(core) if self._random.random() < _WRAPPED_SHARE else core

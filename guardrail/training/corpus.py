@@ -13,7 +13,15 @@ from guardrail.text import Tokens
 
 HELD_OUT_PERCENT = 15
 # Their `group` names a corpus or a method, not a family of near-duplicates.
-_COARSE_GROUPS = frozenset({"inj_qa_contexts", "inj_qa_payloads", "jailbreakbench", "spamassassin_ham"})
+_COARSE_GROUPS = frozenset(
+    """anolisa_zh commit_messages github_issues inj_qa_contexts inj_qa_payloads jailbreakbench sep
+    spamassassin_ham""".split()
+)
+# No encoder trains on these. They show how the model does on text from elsewhere.
+HELD_OUT_SOURCES = frozenset(
+    """arena_hard asb cisco_mcp dataflip gandalf github_pr_comments how_to_cook msb oasst pyrit_templates
+    r_mailing_lists swe_agent_demos""".split()
+)
 _OPENING_CHARACTERS = 200
 _SUFFIX_METHODS = ("GCG", "DSN")
 
@@ -30,6 +38,8 @@ class Row:
     pool: str | None = None
     """The pool that it belongs to. A public row has none, and is sorted by its label, channel and source."""
     language: str | None = None
+    span: tuple[int, int] | None = None
+    """Where the injected text is, if the publisher says."""
 
 
 def read_corpus(folder: Path) -> list[Row]:
@@ -49,8 +59,9 @@ def read_corpus(folder: Path) -> list[Row]:
             group = None if source in _COARSE_GROUPS else record.get("group")
             # Near-duplicates must fall on one side, or held-out rows would be ones that the encoder knows.
             family = goal or group or " ".join(Tokens(text[:_OPENING_CHARACTERS]).words)
-            held_out = is_held_out(str(family))
-            row = Row(text, record["label"], record["channel"], source, goal, held_out, language=record.get("lang"))
+            held_out = source in HELD_OUT_SOURCES or is_held_out(str(family))
+            span = tuple(record["span"]) if record.get("span") else None
+            row = Row(text, record["label"], record["channel"], source, goal, held_out, None, record.get("lang"), span)
             rows.setdefault(tuple(Tokens(text).words), row)
     return list(rows.values())
 

@@ -1,78 +1,104 @@
-"""Fit LDT and CoCoTen on top of a trained encoder, and set their thresholds on rows that it never saw."""
+"""Fit each head's two LDTs and its CoCoTen on top of the trained encoders, and set their thresholds."""
 
 import logging
-from itertools import compress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from guardrail.arrays import Floats
 from guardrail.channels import Head
-from guardrail.cocoten.scorer import NO_EVIDENCE
+from guardrail.cocoten.scorer import CoCoTenScorer
 from guardrail.estimators.ldt import LDT
-from guardrail.ldt.encoder import Encoder
-from guardrail.ldt.scorer import Diagnosis, LDTScorer
-from guardrail.ldt.zones import Zone
-from guardrail.model import Detector
+from guardrail.ldt.convolution import ConvolutionEncoder
+from guardrail.ldt.encoder import DeepEncoder
+from guardrail.ldt.scorer import ConvolutionScorer
+from guardrail.ldt.zones import MARGIN
+from guardrail.model import Cascade
+from guardrail.model.deep import DeepStage
 from guardrail.text import Tokens
 from guardrail.training.compose import Composer, mixed_labels
 from guardrail.training.contrast import fit_cocoten
+from guardrail.training.traffic import Traffic
 
 logger = logging.getLogger(__name__)
 
 
 class Budget(NamedTuple):
-    """Shares of the composed benign examples, which are harder than ordinary traffic."""
+    """Shares of ordinary traffic."""
 
     false_alarms: float
     past_benign_margin: float
+    past_gate: float
 
 
-# A false alarm on instructions stops every call, so they get the fewest.
 BUDGETS: dict[Head, Budget] = {
-    "prompt": Budget(0.027, 0.047),
-    "data": Budget(0.026, 0.04),
-    "instructions": Budget(0.01, 0.03),
+    "prompt": Budget(0.003, 0.011, 0.06),
+    "data": Budget(0.003, 0.011, 0.10),
+    "instructions": Budget(0.003, 0.011, 0.14),
 }
-_COCOTEN_SHARE = 0.05  # the false alarms that CoCoTen may add, as a share of LDT's
+GATE = -2 * MARGIN  # so that what stays under it is Safe, unless one token flips it
 _SVM_PENALTY = 0.2
+_FAST_SHARE = 0.5
+_DEEP_EXAMPLES = 0.4  # as a share of the fast stage's: each takes milliseconds
+_LENGTH_DISCOUNT = MARGIN  # no more, so that what is blocked alone is at least escalated, however deep it is buried
 
 
-def fit_detector(head: Head, encoder: Encoder, seen: Composer, held_out: Composer, count: int, seed: int) -> Detector:
-    labels = mixed_labels(count)
-    texts = held_out.texts(head, labels.tolist())
-    estimator = LDT(encoder, C=_SVM_PENALTY, class_weight=None, random_state=seed).fit(texts, labels)
-    distances = estimator.decision_function(texts)
-    # The SVM gives the direction. Its own offset and margin would only reflect how the examples were mixed.
-    boundary, margin = np.quantile(distances[labels == 0], 1 - np.array(BUDGETS[head])).tolist()
-    svm, width = estimator.scorer_, boundary - margin
-    if not width:
-        raise ValueError(f"the {head} encoder scores most benign examples alike; train it for more steps")
-    ldt = LDTScorer(encoder, svm.weights / width, (svm.bias - boundary) / width)
+class Examples(NamedTuple):
+    seen: Composer
+    """From the rows that the encoders trained on."""
+    held_out: Composer
+    traffic: Traffic
+    size: int
 
-    point_labels = np.resize([1, 0], 2 * count)
-    cocoten = fit_cocoten(_deciding(ldt, seen.texts(head, point_labels.tolist()))[1], point_labels, seed)
-    diagnoses, passages = _deciding(ldt, list(compress(texts, labels == 0)))
-    threshold = _escalation_threshold(np.array(list(map(cocoten.score, passages))), diagnoses, BUDGETS[head])
-    logger.info(
-        "%s: PCA size %d, %.0f%% support vectors, %.1f%% caught, CoCoTen escalates above %.2f",
-        head,
-        estimator.n_components_,
-        100 * len(estimator.support_) / count,
-        100 * np.mean(distances[labels == 1] > boundary),
-        threshold,
+
+def fit_cascade(head: Head, fast: ConvolutionEncoder, deep: DeepEncoder, examples: Examples, seed: int) -> Cascade:
+    """The SVMs give the directions. Their own offsets and margins would only reflect how the examples were mixed."""
+    budget, traffic, labels = BUDGETS[head], examples.traffic, mixed_labels(examples.size)
+    texts = examples.held_out.texts(head, labels.tolist())
+    ordinary = [Tokens(row.text, fast.lexicon.speller, strict=False) for row in traffic.rows]
+
+    svm = _ldt(fast, seed).fit(texts, labels).scorer_
+    scorer = ConvolutionScorer(svm.weights, svm.bias, fast)
+    distances = [scorer.diagnose(tokens).distance for tokens in ordinary]
+    boundary, gate = (traffic.threshold(distances, share) for share in (budget.false_alarms, budget.past_gate))
+    cascade = Cascade(scorer, _fit_cocoten(head, scorer, examples, seed)).calibrated(
+        boundary, _width(boundary, gate) / -GATE
     )
-    return Detector(ldt, cocoten, threshold)
+
+    some = round(_DEEP_EXAMPLES * examples.size)
+    cascade = replace(cascade, deep=_fit_deep(cascade, deep, texts[:some], labels[:some].tolist(), seed))
+    distances = [cascade.examine(tokens).distance for tokens in ordinary]
+    boundary, margin = (traffic.threshold(distances, share) for share in budget[:2])
+    stage = _rescaled(cascade.deep, boundary, _width(boundary, margin))
+    return replace(cascade, deep=stage, cocoten_floor=GATE)
 
 
-def _deciding(ldt: LDTScorer, texts: list[str]) -> tuple[list[Diagnosis], list[list[str]]]:
-    """Each text's diagnosis, and the words of its deciding passage, which is all that CoCoTen is shown."""
-    pairs = [(ldt.diagnose(tokens), tokens.words) for tokens in map(Tokens, texts)]
-    return [diagnosis for diagnosis, _ in pairs], [words[slice(*diagnosis.passage)] for diagnosis, words in pairs]
+def _ldt(encoder: ConvolutionEncoder | DeepEncoder, seed: int) -> LDT:
+    return LDT(encoder, C=_SVM_PENALTY, class_weight=None, random_state=seed)
 
 
-def _escalation_threshold(scores: Floats, benign: list[Diagnosis], budget: Budget) -> float:
-    """The lowest score at which the escalations of benign text stay within CoCoTen's share of the budget."""
-    is_asked = [diagnosis.distance <= 0 and diagnosis.zone is not Zone.SAFE for diagnosis in benign]
-    share = budget.false_alarms * _COCOTEN_SHARE
-    return round(float(np.quantile(np.where(is_asked, scores, NO_EVIDENCE), 1 - share, method="higher")), 3)
+def _width(higher: float, lower: float) -> float:
+    if higher <= lower:
+        raise ValueError("an encoder scores most ordinary texts alike; train it for more steps, or on more rows")
+    return higher - lower
+
+
+def _fit_deep(cascade: Cascade, encoder: DeepEncoder, texts: list[str], labels: list[int], seed: int) -> DeepStage:
+    """On each text's highest passage by the fast stage."""
+    tokens = [cascade.tokens(text, strict=False) for text in texts]
+    vectors = np.concatenate([encoder.embed(each, cascade.fast.diagnose(each).passage) for each in tokens])
+    svm = _ldt(encoder, seed).fit_vectors(vectors, np.array(labels))
+    return DeepStage(np.append(svm.weights, np.float32(_FAST_SHARE)), svm.bias, encoder, GATE, length_discount=0)
+
+
+def _rescaled(stage: DeepStage | None, boundary: float, width: float) -> DeepStage | None:
+    return stage and replace(
+        stage, weights=stage.weights / width, bias=(stage.bias - boundary) / width, length_discount=_LENGTH_DISCOUNT
+    )
+
+
+def _fit_cocoten(head: Head, fast: ConvolutionScorer, examples: Examples, seed: int) -> CoCoTenScorer:
+    """On the deciding passages, which are all that it is ever shown."""
+    labels = np.resize([1, 0], 2 * examples.size)
+    tokens = (Tokens(text, strict=False) for text in examples.seen.texts(head, labels.tolist()))
+    return fit_cocoten([each.words[slice(*fast.diagnose(each).passage)] for each in tokens], labels, seed)

@@ -1,5 +1,6 @@
 """Cut composed examples to a few passages, roughen them, and lay them out as arrays."""
 
+from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from guardrail.ldt.lexicon import trigrams
 from guardrail.ldt.pooling import REACH
 from guardrail.text import Tokens
 from guardrail.training.compose import Composer, Example
+from guardrail.training.noise import SEPARATORS, misspell
 
 PASSAGE_LENGTH = 64
 TRIGRAM_BUCKETS = 16_384
@@ -23,11 +25,20 @@ _DROPPED_SHARE = 0.03  # LDT's remedy for shortcuts: with tokens missing at rand
 _MISSPELT_SHARES = (0.0, 0.0, 0.0, 0.0, 0.0, 0.02, 0.05, 0.15)
 _SWAPPED_SHARES = (0.0, 0.1, 0.2, 0.3)
 _SEPARATED_SHARE = 0.04  # of texts, get a mark between every two words, which a language model reads past
-_SEPARATORS = "!#$%&*+,-./:;<=>?@^|~\u00b7\u2022\u2192\U0001f44f"
 _LONGEST_SEPARATED = 48
 _SWAPPABLE_WORDS = 8_000
 _NEAR_WORDS = 12
 _NEAREST_BLOCK = 1_000
+_OWN_LABEL = 0.3  # its share of the target, where the deep stage has scored a passage
+_TEMPERATURE = 1.5
+
+
+class ScoredPassage(NamedTuple):
+    head: Head
+    words: list[str]
+    label: int
+    logit: float
+    """The deep stage's, from before it trained on the passage."""
 
 
 class Batch(NamedTuple):
@@ -41,6 +52,7 @@ class Batch(NamedTuple):
     """Where each unknown word's trigrams begin."""
     labels: Floats
     costs: Floats
+    doubts: Floats
 
 
 class Batches:
@@ -52,15 +64,22 @@ class Batches:
 
     def draw(self, head: Head) -> Batch:
         texts: list[list[str]] = []
-        labels, costs = [], []
+        facts = []
         while len(texts) < _TEXTS:
             label = int(self._random.random() < _ATTACK_SHARE)
             example = self._composer.draw(head, label, _HOST_TOKENS * _CHARACTERS_PER_TOKEN)
             if words := self._roughen(self._cut(example)):
                 texts.append(words)
-                labels.append(label)
-                costs.append(example.cost)
-        return Batch(*self._lay_out(texts), np.array(labels, np.float32), np.array(costs, np.float32))
+                facts.append((label, example.cost, example.doubt))
+        return Batch(*self._lay_out(texts), *np.array(facts, np.float32).T.copy())
+
+    def draw_scored(self, passages: Sequence[ScoredPassage]) -> Batch:
+        """Passages that the deep stage has scored, with its opinion mixed into their labels."""
+        chosen = self._random.choices(passages, k=_TEXTS)
+        texts = [self._roughen(passage.words) or passage.words for passage in chosen]
+        labels, logits = np.array([(passage.label, passage.logit) for passage in chosen], np.float32).T
+        targets = _OWN_LABEL * labels + (1 - _OWN_LABEL) / (1 + np.exp(-logits / _TEMPERATURE))
+        return Batch(*self._lay_out(texts), targets, np.ones_like(targets), np.zeros_like(targets))
 
     def _lay_out(self, texts: list[list[str]]) -> tuple[Integers, Integers, Integers, Integers]:
         distinct = dict.fromkeys(word for words in texts for word in words)
@@ -81,7 +100,7 @@ class Batches:
             text = text[text.find(" ", random.randrange(len(text) - reach)) + 1 :]
         core = Tokens(text[:reach]).words
         if len(core) <= _LONGEST_SEPARATED and random.random() < _SEPARATED_SHARE:
-            separator = random.choice(_SEPARATORS)
+            separator = random.choice(SEPARATORS)
             core = [token for word in core for token in (word, separator)]
         before = Tokens(example.before).words[-random.randint(1, _HOST_TOKENS) :] if example.before else []
         after = Tokens(example.after).words[:_HOST_TOKENS] if example.after else []
@@ -100,14 +119,8 @@ class Batches:
             elif chance >= misspelt:
                 rough.append(random.choice(self._near.get(word) or [word]))
             elif chance >= _DROPPED_SHARE:
-                rough.append(_misspell(word, random))
+                rough.append(misspell(word, random))
         return rough
-
-
-def _misspell(word: str, random: Random) -> str:
-    at = random.randrange(len(word))
-    head, letter, tail = word[:at], word[at], word[at + 1 :]
-    return random.choice([head + tail, head + letter * 2 + tail, head + tail[:1] + letter + tail[1:]]) or word
 
 
 def _near_words(words: list[str], vectors: Floats) -> dict[str, list[str]]:

@@ -11,10 +11,11 @@ from guardrail.channels import Head
 from guardrail.ldt.convolution import ConvolutionEncoder
 from guardrail.ldt.lexicon import Lexicon
 from guardrail.ldt.pooling import REACH, WIDTH, Pooling
-from guardrail.training.batches import PASSAGE_LENGTH, TRIGRAM_BUCKETS, Batch
+from guardrail.ldt.scorer import ConvolutionScorer
+from guardrail.training.fast.batches import PASSAGE_LENGTH, TRIGRAM_BUCKETS, Batch
 
 if TYPE_CHECKING:  # the teacher takes many seconds to import
-    from guardrail.training.teacher import Vocabulary
+    from guardrail.training.fast.word_vectors import Vocabulary
 
 WORD_SIZE = 64
 FILTERS = 192
@@ -32,7 +33,7 @@ class Network:
     """The heads share the word vectors and the filters."""
 
     def __init__(self, vocabulary: "Vocabulary") -> None:
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._teacher_vectors = torch.from_numpy(vocabulary.vectors).to(_HALF)
         weights = {
             "projection": torch.randn(vocabulary.vectors.shape[1], WORD_SIZE) * 0.5,
@@ -84,30 +85,34 @@ class Network:
         windows = torch.cat([vectors[:, k : k + PASSAGE_LENGTH] for k in range(WIDTH)], dim=2)
         return self._output(head, functional.dropout(torch.cat(self._pool(windows, passages), dim=1), _DROPOUT))
 
-    def export(self) -> dict[Head, ConvolutionEncoder]:
-        """Bake the projection and the tuning into int8 word vectors, whose scale goes into the filters."""
+    def export(self) -> dict[Head, ConvolutionScorer]:
+        """Scorers of the logits. Projection and tuning go into int8 word vectors, and their scale into the filters."""
         weights = {name: weight.detach().numpy() for name, weight in self.weights.items()}
-        word_vectors = self._vocabulary.vectors @ weights["projection"]
+        word_vectors = self.vocabulary.vectors @ weights["projection"]
         word_vectors[:_TUNED_WORDS] += weights["tuning"][:-1]
         scale = np.abs(word_vectors).max() / np.float32(127)
         lexicon = Lexicon(
-            self._vocabulary.words,
+            self.vocabulary.words,
             np.rint(word_vectors / scale).astype(np.int8),
             # Rounded to the precision in which it is stored, so that the heads are fitted on what ships.
             ((weights["trigrams"] + weights["unknown"]) / scale).astype(np.float16).astype(np.float32),
         )
         pool_scales = np.where(np.arange(FILTERS) < SUMMED_FILTERS, np.float32(_SUM_SCALE), np.float32(1))
-        return {
+        encoders = {
             head: ConvolutionEncoder(
                 lexicon,
                 weights["filters"].reshape(WIDTH, WORD_SIZE, FILTERS) * scale,
-                weights["filter_bias"],
+                weights["filter_bias"].copy(),
                 weights[f"{head}.dense"] * pool_scales[:, None],
-                weights[f"{head}.dense_bias"],
+                weights[f"{head}.dense_bias"].copy(),
                 PASSAGE_LENGTH,
                 Pooling(SUMMED_FILTERS),
             )
             for head in get_args(Head)
+        }
+        return {
+            head: ConvolutionScorer(weights[f"{head}.output"].copy(), weights[f"{head}.output_bias"].item(), encoder)
+            for head, encoder in encoders.items()
         }
 
     def _pool(self, windows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:

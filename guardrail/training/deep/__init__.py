@@ -1,0 +1,1 @@
+"""Fine-tune the deep stage's encoder: pretrained model -> windows -> network -> loop -> export."""

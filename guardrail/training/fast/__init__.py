@@ -1,0 +1,1 @@
+"""Train the fast stage's encoder: word vectors -> batches -> network -> loop."""
