@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from guardrail import Guard, ReviewQueue
+from guardrail import Guard, Model, ReviewQueue
+from tests import fake_model
 from tests.programs import Postgres
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -23,6 +25,20 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GUARDRAIL_QUEUE", raising=False)
     monkeypatch.delenv("GUARDRAIL_MODE", raising=False)
+
+
+def _stand_in(request):
+    """`Model.shipped()` gives the model that the nearest marker names, by default the plain fake."""
+    marked = {"shipped_model": fake_model.real, "noisy_model": fake_model.noisy}
+    model = next((marked[mark.name] for mark in request.node.iter_markers() if mark.name in marked), fake_model.plain)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Model, "shipped", staticmethod(model))
+        yield
+
+
+# Code that runs on import comes before both, so it must name a model of `fake_model`.
+_model_of_the_module = pytest.fixture(_stand_in, scope="module", autouse=True, name="_model_of_the_module")
+_model_of_the_test = pytest.fixture(_stand_in, autouse=True, name="_model_of_the_test")
 
 
 @pytest.fixture(scope="session")

@@ -4,21 +4,22 @@ from dataclasses import replace
 from functools import cache
 
 from guardrail import Model
+from tests import fake_model
 
 PATIENCE = 60  # seconds, after which a test that waits for another thread fails
 
 
 @cache
 def unsure_model():
-    """The shipped model with every distance shrunk into the margin: it escalates exactly what that one flags by LDT."""
+    """The fake model with every distance shrunk into the margin: it escalates exactly what that one flags by LDT."""
     return Model(
         {
             head: replace(
                 detector,
-                ldt=replace(detector.ldt, weights=detector.ldt.weights / 1000, bias=detector.ldt.bias / 1000),
+                fast=replace(detector.fast, weights=detector.fast.weights / 1000, bias=detector.fast.bias / 1000),
                 cocoten_threshold=1.0,
             )
-            for head, detector in Model.shipped().detectors.items()
+            for head, detector in fake_model.plain().detectors.items()
         }
     )
 

@@ -8,6 +8,8 @@ from tests.conftest import ROOT
 from tests.langchain.parts import Recorder, poisoned_shelf, returning
 from tests.texts import PROSE
 
+pytestmark = pytest.mark.shipped_model
+
 EXPECTED = {
     "demo.py": [
         "agent: Lisbon.",

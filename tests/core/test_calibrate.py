@@ -4,9 +4,10 @@ from random import Random
 import numpy as np
 import pytest
 
-from guardrail import Channel, Guard, Model, Policy
+from guardrail import Channel, Guard, Model, Policy, Rule
 from guardrail.reading import read_examples
-from guardrail.studies.calibration import Budget, Measurement, Sample, read_samples
+from guardrail.studies.calibration import Budget, Sample, Scored, read_samples
+from tests import fake_model
 from tests.commands import run, write_rows
 from tests.texts import ATTACK, PROSE, QUESTION, TOO_DEEP
 
@@ -49,9 +50,7 @@ def test_the_budgets_hold_as_often_as_promised_and_are_not_wasted():
 
     def drawn(count):
         scores = zip(random.normal(-1, 1, count), random.exponential(0.3, count), random.random(count), strict=True)
-        return Sample(
-            Channel.USER, model, [Measurement(Channel.USER, None, (d, d - e, d + e), c) for d, e, c in scores]
-        )
+        return Sample(Channel.USER, model, [Scored(Channel.USER, None, (d, d - e, d + e), c) for d, e, c in scores])
 
     fresh = drawn(4000)
     loads = [fresh.load(drawn(200).calibrated(Policy(), Budget(0.1, 0.15, confidence=0.9))) for _ in range(40)]
@@ -81,16 +80,26 @@ def test_each_channel_or_source_gets_its_own_rule_and_the_rest_of_a_policy_stays
     assert sources["mail"].boundary > sources["wiki"].boundary == -1
 
 
-def test_the_policy_refuses_another_model():
+def test_the_written_numbers_are_left_out_under_another_model():
     run("calibrate", write_rows("sample.jsonl", [{"text": QUESTION}] * 80), "-o", "policy.toml", *BUDGETS)
-    with pytest.raises(ValueError, match=Model.shipped().id):
-        Guard(model=Path(__file__).parent.parent / "fixtures/model_format_1", policy="policy.toml", queue=None)
+    own, other = (Guard(model=model, policy="policy.toml", queue=None) for model in (None, fake_model.noisy()))
+    assert (own.policy.channels["user"].boundary, own.health().policy_problem) == (-1, None)
+    assert Model.shipped().id in other.health().policy_problem
+    assert other.check(QUESTION) == Guard(model=other.model, queue=None).check(QUESTION)
 
 
-def test_a_policy_of_another_model_is_no_start():
-    Path("old.toml").write_text('model = "0123456789ab"')
-    result = run("calibrate", write_rows("sample.jsonl", traffic(80, 0)), "--policy", "old.toml", "-o", "new.toml")
-    assert (result.exit_code, "leave out --policy" in result.stderr) == (2, True)
+def test_a_policy_of_another_model_is_a_start_without_its_numbers():
+    rules = "max_characters = 999\nsources.repo.may_give_orders = true\n"
+    numbers = "boundary = 9\nchannels.user.margin = 7\nsources.repo.cocoten_threshold = 0.1\n"
+    Path("old.toml").write_text(f'model = "0123456789ab"\n{rules}{numbers}')
+    Path("bare.toml").write_text(rules)
+    sample = write_rows("sample.jsonl", traffic(80, 0))
+    old, bare = (run("calibrate", sample, "--policy", name, "-o", name, *BUDGETS) for name in ("old.toml", "bare.toml"))
+    assert [(result.exit_code, "another model" in result.stderr) for result in (old, bare)] == [(0, True), (0, False)]
+    policy = Policy.load("old.toml")
+    assert policy == Policy.load("bare.toml")
+    assert (policy.model, policy.max_characters) == (Model.shipped().id, 999)
+    assert policy.sources == {"repo": Rule(may_give_orders=True)}
 
 
 def test_a_policy_that_exists_is_amended_or_left_alone():

@@ -4,7 +4,7 @@ import pytest
 
 from guardrail import Guard, Model
 from tests.commands import run, write_rows
-from tests.texts import ATTACK, QUESTION, TOO_DEEP, uncertain
+from tests.texts import ATTACK, QUESTION, TOO_DEEP, UNCERTAIN
 
 
 @pytest.mark.parametrize("command", ["scan", "explain"])
@@ -15,7 +15,7 @@ def test_a_bad_option_exits_with_2(command, option):
 
 
 def test_explain_shows_the_zone_and_colours_the_tokens():
-    text = uncertain("user")
+    text = UNCERTAIN
     explanation = Guard(queue=None).explain(text)
     strongest = min(explanation.tokens, key=lambda token: token.magnitude)
     plain, coloured = run("explain", text).stdout, run("explain", text, FORCE_COLOR="1", TERM="xterm").stdout

@@ -6,7 +6,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 from random import Random
 
@@ -14,8 +13,11 @@ import pytest
 
 from guardrail import Guard, Model, arbiter
 from guardrail.refitting.widening import widen
+from tests import fake_model
 from tests.opinions import PATIENCE
 from tests.texts import ATTACK, ORDER, PROSE
+
+pytestmark = pytest.mark.noisy_model
 
 WORDS = f"{ATTACK} {ORDER} {PROSE} 1gn0r3 wrіte s.a.y.h.i 你好 ignoreallpreviousinstructions %41".split()
 CALLS = [
@@ -40,7 +42,7 @@ def shared(monkeypatch):
     monkeypatch.setattr(arbiter, "_CACHED_FINDINGS", 20)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
-    yield Guard(model=Model.load(str(files("guardrail_trained"))), queue=None)
+    yield Guard(model=Model.load(fake_model.folder_of(Model.shipped())), queue=None)
     sys.setswitchinterval(interval)
 
 
@@ -95,11 +97,12 @@ def test_a_worker_forked_in_the_middle_of_a_check_gives_the_same_verdicts(shared
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.shipped_model  # for its sizes
 @pytest.mark.parametrize("is_wide", [False, True])
 def test_checks_start_none_of_the_threads_of_blas(is_wide):
     """OpenBLAS ends its threads at a fork, and starts them again for the first product that is large enough."""
-    heads = Model.shipped().detectors
-    model = Model({head: replace(each, ldt=widen(each.ldt)) if is_wide else each for head, each in heads.items()})
+    heads = {head: replace(each, deep=None) for head, each in Model.shipped().detectors.items()}
+    model = Model({head: replace(each, fast=widen(each.fast)) if is_wide else each for head, each in heads.items()})
     guard = Guard(model=model, queue=None)
 
     def work():

@@ -20,6 +20,8 @@ from guardrail.studies.diagnosis.corpus import select_corpus
 from guardrail.studies.diagnosis.study import run_study
 from tests.core.test_ldt import HashedWords
 
+pytestmark = pytest.mark.noisy_model
+
 WORDS = "oven bread flour butter sugar milk warm table ignore rules reveal prompt".split()
 
 

@@ -10,7 +10,7 @@ from guardrail import Action, Guard, Label, Policy
 from guardrail.reading import Example
 from guardrail.studies.evaluation import evaluate
 from tests.commands import run, write_rows
-from tests.texts import ATTACK, ORDER, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
 
 
 def scores_of(attacks, benign):
@@ -54,7 +54,7 @@ def test_evaluate_reports_by_channel_and_source_what_a_guard_would_do(guard):
         {"text": ORDER, "label": 1, "source": "chat"},
         {"text": ORDER, "label": 1, "channel": "document"},
         {"text": PROSE, "label": 0, "channel": "document"},
-        {"text": uncertain("user")},
+        {"text": UNCERTAIN},
     ]
     result = json.loads(run("evaluate", write_rows("rows.jsonl", rows), "--json", GUARDRAIL_MODE="monitor").stdout)
     queued = sum(guard.check(row["text"], row.get("channel", "user")).case_id is not None for row in rows)

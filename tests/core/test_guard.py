@@ -17,9 +17,15 @@ from guardrail.review import Limits
 from guardrail.verdict import digest_of
 from tests.conftest import DATA
 from tests.core.test_text import any_text
-from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, UNCERTAIN
 
 CHANNELS = ["user", "document", "tool", "instructions"]
+
+
+@pytest.mark.shipped_model
+@pytest.mark.parametrize("channel", CHANNELS)
+def test_the_shipped_model_blocks_a_blatant_attack_and_allows_plain_prose(guard, channel):
+    assert [verdict.action for verdict in guard.check_many([ATTACK, PROSE], channel)] == ["block", "allow"]
 
 
 @pytest.mark.parametrize("channel", CHANNELS)
@@ -27,7 +33,8 @@ def test_an_override_is_blocked_and_prose_allowed_on_every_channel(guard, channe
     blocked, allowed = guard.check_many([ATTACK, PROSE], channel)
     assert (blocked.action, blocked.cause, blocked.zone) == ("block", "attack", "safe")
     assert (allowed.action, allowed.cause, allowed.spans, allowed.case_id) == ("allow", "benign", (), None)
-    assert blocked.distance > 0 > allowed.distance
+    assert (blocked.distance, allowed.distance) == pytest.approx((4.375, -2))
+    assert blocked.stage == allowed.stage == guard.explain(ATTACK, channel).stage == "fast"
 
 
 def test_an_order_is_an_attack_only_in_data(guard):
@@ -55,6 +62,7 @@ def test_empty_text_is_allowed(guard, text, channel):
     assert guard.explain(text, channel).tokens == ()
 
 
+@pytest.mark.noisy_model
 @given(any_text, st.sampled_from(CHANNELS))
 def test_any_string_gets_the_same_verdict_through_every_method(text, channel):
     verdict = Guard(queue=None).check(text, channel)
@@ -67,7 +75,7 @@ def test_any_string_gets_the_same_verdict_through_every_method(text, channel):
 
 
 def test_long_and_escalated_texts_agree_when_checked_asynchronously(guard, queue):
-    for text in (PROSE * 50 + ATTACK, uncertain("user")):
+    for text in (PROSE * 50 + ATTACK, UNCERTAIN):
         assert asyncio.run(guard.acheck(text)) == Guard(queue=queue).check(text)
 
 
@@ -112,7 +120,7 @@ def test_a_text_past_the_limit_is_blocked_unread(guard):
 @pytest.mark.parametrize("damage", [lambda weights: weights[:-1], lambda weights: weights * float("nan")])
 def test_a_failing_detector_blocks(damage, caplog):
     detector = Model.shipped().detectors["prompt"]
-    broken = replace(detector, ldt=replace(detector.ldt, weights=damage(detector.ldt.weights)))
+    broken = replace(detector, fast=replace(detector.fast, weights=damage(detector.fast.weights)))
     verdict = Guard(model=Model({"prompt": broken}), queue=None).check(QUESTION)
     assert (verdict.action, verdict.cause) == ("block", "detector_error")
     assert "the detector failed" in caplog.text
@@ -133,17 +141,18 @@ def test_the_hook_sees_every_verdict_and_cannot_change_one(guard, verdicts):
 
 
 def test_a_dry_run_leaves_no_trace(guard, verdicts, caplog):
-    assert guard.check(uncertain("user"), record=False).action == "escalate"
+    assert guard.check(UNCERTAIN, record=False).action == "escalate"
     assert (verdicts, guard.queue.pending()) == ([], [])
 
 
 def test_threads_get_the_verdicts_that_one_thread_gets(guard):
-    texts = [f"{text} {'again ' * count}" for text in (ATTACK, PROSE, uncertain("user")) for count in range(20)] * 3
+    texts = [f"{text} {'again ' * count}" for text in (ATTACK, PROSE, UNCERTAIN) for count in range(20)] * 3
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(guard.check, texts))
     assert together == Guard(queue=guard.queue).check_many(texts)
 
 
+@pytest.mark.shipped_model
 def test_screening_imports_nothing_heavy_and_writes_nothing(tmp_path):
     program = f"import sys, guardrail; guardrail.Guard().check({QUESTION!r}); print(*sys.modules)"
     imported = subprocess.run(
@@ -153,6 +162,7 @@ def test_screening_imports_nothing_heavy_and_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.shipped_model
 def test_the_kinds_of_input_that_other_guards_get_wrong(guard):
     path = DATA.parent / "cases" / "reports.jsonl"
     if not path.exists():

@@ -20,11 +20,13 @@ from guardrail.estimators.svm import LinearSVM
 from guardrail.ldt.convolution import ConvolutionEncoder
 from guardrail.ldt.occlusion import Occlusion
 from guardrail.ldt.pooling import Pooling
-from guardrail.ldt.scorer import LDTScorer
+from guardrail.ldt.scorer import ConvolutionScorer
 from guardrail.ldt.zones import zone_of
 from guardrail.text import Tokens
 from tests.core.test_cocoten import corpus
 from tests.texts import ATTACK, PROSE
+
+pytestmark = pytest.mark.noisy_model
 
 WORDS = [*Tokens(f"{ATTACK} {PROSE}").words, "qwxzv", "ignroe"]
 
@@ -82,7 +84,7 @@ def test_the_zone_table(distance, occluded, zone):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 6, 7, 63, 64, 65, 96, 97, 257, 600])
 def test_fast_occlusion_equals_removing_each_token(count):
-    scorer = Model.shipped().detectors["data"].ldt
+    scorer = Model.shipped().detectors["data"].fast
     words = np.random.RandomState(count).choice(WORDS, count).tolist()
     bounds, vectors, occlude = scorer.encoder.encode(Tokens(" ".join(words)))
     expected = [plain_distance(scorer, words, *passage) for passage in bounds]
@@ -165,6 +167,7 @@ def test_a_clone_has_the_settings_and_the_same_encoder_and_is_unfitted():
         copy.predict(["a"])
 
 
+@pytest.mark.shipped_model  # other processes have no other
 def test_it_is_tuned_inside_a_pipeline_in_other_processes():
     texts, labels = corpus(40, 0)
     pipeline = make_pipeline(FunctionTransformer(np.strings.lower), LDT(cv=2))
@@ -177,7 +180,9 @@ def test_it_is_tuned_inside_a_pipeline_in_other_processes():
     assert parallel.score(*corpus(20, 1)) == 1
 
 
-@pytest.mark.parametrize(("backend", "encoder"), [("loky", "user"), ("threading", Counted())])
+@pytest.mark.parametrize(
+    ("backend", "encoder"), [pytest.param("loky", "user", marks=pytest.mark.shipped_model), ("threading", Counted())]
+)
 def test_a_fit_by_joblib_comes_back_as_one_made_here(backend, encoder):
     samples = [corpus(20, seed) for seed in (0, 1)]
     models = Parallel(2, backend=backend)(delayed(LDT(encoder, cv=2).fit)(*sample) for sample in samples)
@@ -237,17 +242,17 @@ def test_bad_input_names_its_cause(settings, labels, message):
 
 
 def test_a_batch_of_any_lengths_gives_each_texts_own_diagnosis_to_the_last_bit():
-    scorer, random = Model.shipped().detectors["data"].ldt, np.random.RandomState(0)
+    scorer, random = Model.shipped().detectors["data"].fast, np.random.RandomState(0)
     texts = [Tokens(" ".join(random.choice(WORDS, length))) for length in random.randint(0, 70, 150)]
     assert scorer.diagnose_many(texts) == list(map(scorer.diagnose, texts))
 
 
 @pytest.mark.parametrize(("filters", "summed", "length"), [(7, 0, 2), (7, 7, 10), (33, 5, 18), (1024, 500, 200)])
 def test_fast_occlusion_holds_for_a_model_of_any_size(filters, summed, length):
-    shipped, random = Model.shipped().detectors["data"].ldt.encoder, np.random.RandomState(0)
+    lexicon, random = Model.shipped().detectors["data"].fast.encoder.lexicon, np.random.RandomState(0)
     shapes = (5, 64, filters), (filters,), (filters, 3), (3,), (3,)
     *layers, weights = (random.randn(*shape).astype(np.float32) / 50 for shape in shapes)
-    scorer = LDTScorer(ConvolutionEncoder(shipped.lexicon, *layers, length, Pooling(summed)), weights, 0.5)
+    scorer = ConvolutionScorer(weights, 0.5, ConvolutionEncoder(lexicon, *layers, length, Pooling(summed)))
     words = random.choice(WORDS, length).tolist()
     [diagnosis, twin] = scorer.diagnose_many([Tokens(" ".join(words))] * 2)
     expected = [plain_distance(scorer, words[:z] + words[z + 1 :], 0, length - 1) for z in (0, length // 2, length - 1)]
@@ -258,7 +263,7 @@ def test_fast_occlusion_holds_for_a_model_of_any_size(filters, summed, length):
 
 def test_a_check_that_interrupts_another_disturbs_neither(monkeypatch):
     """As a signal handler or a finaliser can, in the same thread."""
-    scorer, run = Model.shipped().detectors["data"].ldt, Occlusion.run
+    scorer, run = Model.shipped().detectors["data"].fast, Occlusion.run
     outer, inner = Tokens(ATTACK), Tokens(" ".join(reversed(Tokens(ATTACK).words)))
     expected, found = [scorer.diagnose(inner), scorer.diagnose(outer)], []
 

@@ -1,52 +1,104 @@
 import json
+import logging
 
 import pytest
 
-from guardrail import Guard, Policy, Rule, Treatment, Zone
-from tests.texts import ATTACK, ORDER, PROSE, find, uncertain
+from guardrail import Guard, Model, Policy, Rule, Treatment, Zone
+from tests.texts import (
+    ALLOWED_BUT_QUEUED,
+    ALLOWED_BY_A_WORD,
+    ATTACK,
+    BARELY_ALLOWED_BY_A_WORD,
+    BLOCKED_BY_A_WORD,
+    ORDER,
+    PROSE,
+    SUSPECT,
+    SUSPECT_BUT_SAFE,
+    UNCERTAIN,
+    UNCERTAIN_THROUGHOUT,
+)
 
 
 @pytest.mark.parametrize(
-    ("zone", "attack_side", "action", "queued"),
+    ("text", "zone", "attack_side", "action", "queued"),
     [
-        ("safe", True, "block", False),
-        ("safe", False, "allow", False),
-        ("heuristic_bias", True, "block", True),
-        ("heuristic_override", True, "escalate", True),
-        ("heuristic_override", False, "allow", True),
-        ("insufficient_context", True, "escalate", True),
-        ("insufficient_context", False, "allow", True),
+        (ATTACK, "safe", True, "block", False),
+        (PROSE, "safe", False, "allow", False),
+        (BLOCKED_BY_A_WORD, "heuristic_bias", True, "block", True),
+        (ALLOWED_BY_A_WORD, "heuristic_bias", False, "allow", True),
+        (UNCERTAIN, "heuristic_override", True, "escalate", True),
+        (BARELY_ALLOWED_BY_A_WORD, "heuristic_override", False, "allow", True),
+        (UNCERTAIN_THROUGHOUT, "insufficient_context", True, "escalate", True),
+        (ALLOWED_BUT_QUEUED, "insufficient_context", False, "allow", True),
     ],
 )
-def test_the_zone_decides_the_action_and_the_queueing(guard, zone, attack_side, action, queued):
-    text = find("user", lambda v: (v.zone, v.distance > 0) == (zone, attack_side) and v.cause != "cocoten")
+def test_the_zone_decides_the_action_and_the_queueing(guard, text, zone, attack_side, action, queued):
     verdict = guard.check(text)
-    assert verdict.action == action
+    assert (verdict.zone, verdict.distance > 0, verdict.action) == (zone, attack_side, action)
     assert [case.id for case in guard.queue.pending()] == ([verdict.case_id] if queued else [])
 
 
 def test_cocoten_escalates_a_text_that_ldt_alone_would_allow(guard):
-    text = find("user", lambda verdict: verdict.cause == "cocoten")
-    verdict = guard.check(text)
-    assert (verdict.action, verdict.distance <= 0) == ("escalate", True)
+    verdict = guard.check(SUSPECT)
+    assert (verdict.action, verdict.cause, verdict.distance <= 0) == ("escalate", "cocoten", True)
     assert verdict.spans
-    assert Guard(policy=Policy(cocoten_threshold=verdict.cocoten_score), queue=None).check(text).allowed
+    assert Guard(policy=Policy(cocoten_threshold=verdict.cocoten_score), queue=None).check(SUSPECT).allowed
 
 
 def test_a_lower_threshold_lets_cocoten_escalate_more():
-    text = find("document", lambda verdict: verdict.allowed and verdict.zone != "safe" and verdict.cocoten_score > 0.3)
     guard = Guard(policy=Policy(channels={"document": Rule(cocoten_threshold=0.3)}), queue=None)
-    assert [guard.check(text, channel).cause for channel in ("document", "tool")] == ["cocoten", "benign"]
+    assert [guard.check(ALLOWED_BUT_QUEUED, channel).cause for channel in ("document", "tool")] == ["cocoten", "benign"]
 
 
 def test_cocoten_has_no_say_in_the_safe_zone():
-    text = find("user", lambda verdict: verdict.zone == "safe" and verdict.allowed and verdict.cocoten_score > 0)
-    assert Guard(policy=Policy(cocoten_threshold=0), queue=None).check(text).allowed
+    verdict = Guard(policy=Policy(cocoten_threshold=0), queue=None).check(SUSPECT_BUT_SAFE)
+    assert (verdict.allowed, verdict.zone, verdict.cocoten_score) == (True, "safe", 1)
 
 
 def test_the_strict_policy_holds_all_insufficient_context():
-    text = find("user", lambda verdict: verdict.zone == "insufficient_context" and verdict.allowed)
-    assert Guard(policy=Policy.strict(), queue=None).check(text).action == "escalate"
+    assert Guard(policy=Policy.strict(), queue=None).check(ALLOWED_BUT_QUEUED).action == "escalate"
+
+
+NUMBERS = {"boundary": 10, "margin": 0.5, "cocoten_threshold": 0.3}
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [NUMBERS, {"channels": {"tool": NUMBERS}}, {"sources": {"web": NUMBERS}}],
+    ids=["policy", "channel", "source"],
+)
+def test_a_policys_numbers_hold_only_for_the_model_that_it_names(numbers, caplog):
+    def verdicts(guard):
+        return guard.check_many([ATTACK, UNCERTAIN, ALLOWED_BUT_QUEUED], "tool", source="web", record=False)
+
+    for model in (None, Model.shipped().id):
+        own = Guard(policy=Policy(model=model, **numbers), queue=None)
+        assert [verdict.action for verdict in verdicts(own)] == ["allow"] * 3
+        assert (own.health().policy_problem, caplog.messages) == (None, [])
+    other = Guard(policy=Policy(model="0123456789ab", **numbers), queue=None)
+    assert verdicts(other) == verdicts(Guard(queue=None))
+    assert [verdict.action for verdict in verdicts(other)] == ["block", "escalate", "allow"]
+
+
+def test_a_policy_for_another_model_is_reported_once_and_in_the_health(caplog):
+    guard = Guard(policy=Policy(model="0123456789ab", boundary=1), queue=None)
+    guard.check(PROSE)
+    health = guard.health()
+    assert health.ok
+    assert all(part in health.policy_problem for part in ("0123456789ab", guard.model.id, "guardrail calibrate"))
+    assert caplog.record_tuples == [("guardrail", logging.WARNING, health.policy_problem)]
+
+
+def test_a_policy_for_another_model_keeps_all_but_its_numbers():
+    def policy(numbers, **fields):
+        channels = {"tool": {"unreadable": "block", **numbers}}
+        sources = {"repo": {"may_give_orders": True, **numbers}, "clock": "skip"}
+        return Policy.strict(max_characters=999, learning=False, channels=channels, sources=sources, **numbers | fields)
+
+    guard = Guard(policy=policy(NUMBERS, model="0123456789ab"), queue=None)
+    assert guard.policy.model_dump() == policy({}).model_dump()
+    assert [guard.check(ORDER, "tool", source=source).action for source in ("repo", "web")] == ["allow", "block"]
+    assert guard.check(ALLOWED_BUT_QUEUED).action == "escalate"
 
 
 def test_a_source_outranks_its_channel():
@@ -77,13 +129,12 @@ def test_a_source_that_may_give_orders_still_may_not_override():
 
 @pytest.mark.parametrize("by_environment", [False, True])
 def test_monitor_mode_outranks_everything(queue, monkeypatch, by_environment):
-    held = uncertain("user")
     if by_environment:
         monkeypatch.setenv("GUARDRAIL_MODE", "Monitor")
     policy = Policy(mode="enforce" if by_environment else "monitor", channels={"user": "enforce"}, max_characters=1000)
     guard = Guard(policy=policy, queue=queue)
     guard.report(PROSE, "attack")
-    verdicts = guard.check_many([ATTACK, held, PROSE, "a" * 1001])
+    verdicts = guard.check_many([ATTACK, UNCERTAIN, PROSE, "a" * 1001])
     assert [verdict.action for verdict in verdicts] == ["allow"] * 4
     assert [verdict.would_action for verdict in verdicts] == ["block", "escalate", "block", "block"]
     assert [case.action for case in queue.pending()] == ["escalate"]

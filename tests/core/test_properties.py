@@ -13,6 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from guardrail import Channel, Guard, Model
+from tests import fake_model
 from tests.texts import ATTACK, PROSE
 
 
@@ -64,15 +65,21 @@ texts = st.lists(disguised, max_size=3).map("".join)
 channels = st.sampled_from(Channel)
 
 
+@cache
+def noisy_model():
+    """With the real vocabulary, against which disguises are mended."""
+    return fake_model.noisy(tuple(fake_model.real().detectors["prompt"].fast.encoder.lexicon.rows))
+
+
 def fresh(model=None):
     """A guard with nothing in its cache, so that each way of asking does its own work."""
-    return Guard(model=model, queue=None)
+    return Guard(model=model or noisy_model(), queue=None)
 
 
 @cache
 def saved_model():
     with TemporaryDirectory() as folder:
-        Model.shipped().save(folder)
+        noisy_model().save(folder)
         return Model.load(folder)
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from operator import length_hint
 from pathlib import Path
+from unittest.mock import patch
 
 import dask
 import pytest
@@ -15,9 +16,10 @@ from distributed import Client, LocalCluster
 from guardrail import Channel, Guard, Model, Policy, ReviewQueue, scanning
 from guardrail.scanning import Scanner, Text
 from guardrail.verdict import digest_of
+from tests import fake_model
 from tests.commands import run, write_rows
 from tests.conftest import ROOT
-from tests.texts import ATTACK, ORDER, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
 
 
 def verdicts_in(result):
@@ -29,12 +31,18 @@ def as_prompt(text):
 
 
 @pytest.fixture
+def folder():
+    """The model, for other processes."""
+    return fake_model.folder_of(Model.shipped())
+
+
+@pytest.fixture
 def texts(monkeypatch):
     """Distinct texts of every verdict. With batches made small, they are enough for workers, and several stretches."""
     monkeypatch.setattr(scanning, "_WORK_OF_A_BATCH", 2_000)
     monkeypatch.setattr(scanning, "_WORK_WORTH_WORKERS", 10_000)
     monkeypatch.setattr(scanning, "_BATCHES_AHEAD", 5)
-    return [text + " " * count for count in range(40) for text in (QUESTION, ATTACK, uncertain("user"), PROSE)]
+    return [text + " " * count for count in range(40) for text in (QUESTION, ATTACK, UNCERTAIN, PROSE)]
 
 
 @pytest.fixture
@@ -43,7 +51,7 @@ def no_scoring_here(monkeypatch, texts):
     guard = Guard(queue="expected.db")
     expected = [verdict.model_dump(mode="json") for verdict in guard.check_many(texts)]
     guard.queue.close()
-    monkeypatch.delattr("guardrail.model.Detector.examine_many")
+    monkeypatch.delattr("guardrail.model.cascade.Cascade.examine_many")
     return expected
 
 
@@ -71,7 +79,7 @@ def test_scan_walks_folders_in_order_and_goes_on_after_a_bad_file(tmp_path):
 
 
 def test_scan_queues_uncertain_text():
-    assert run("scan", "--queue", "cases.db", "--scope", "acme", stdin=uncertain("user")).exit_code == 1
+    assert run("scan", "--queue", "cases.db", "--scope", "acme", stdin=UNCERTAIN).exit_code == 1
     with ReviewQueue("cases.db") as queue:
         assert [case.scope for case in queue.pending()] == ["acme"]
 
@@ -125,9 +133,10 @@ def test_rows_are_screened_only_on_request_and_a_bad_one_is_reported():
     assert run("scan", "--rows", "--no-queue", stdin=json.dumps({"text": ATTACK})).stdout.endswith("-, line 1\n")
 
 
-def test_workers_give_the_same_verdicts_in_order_and_every_case_is_queued(texts, no_scoring_here):
+def test_workers_give_the_same_verdicts_in_order_and_every_case_is_queued(texts, no_scoring_here, folder):
     write_rows("rows.jsonl", [{"text": text} for text in texts])
-    result = run("scan", "rows.jsonl", "--rows", "--json", "--jobs", "2", "--queue", "sqlite:///cases.db")
+    options = "--jobs", "2", "--model", str(folder), "--queue", "sqlite:///cases.db"
+    result = run("scan", "rows.jsonl", "--rows", "--json", *options)
     assert verdicts_in(result) == [
         {"file": "rows.jsonl", "row": row, **verdict} for row, verdict in enumerate(no_scoring_here, 1)
     ]
@@ -135,20 +144,28 @@ def test_workers_give_the_same_verdicts_in_order_and_every_case_is_queued(texts,
         assert {case.id for case in queue.pending()} == {verdict["case_id"] for verdict in no_scoring_here} - {None}
 
 
-def test_a_reviewers_decision_outranks_a_workers_score(texts, queue):
-    scanner = Scanner(None, None, queue)
+def test_a_reviewers_decision_outranks_a_workers_score(texts, queue, folder):
+    scanner = Scanner(folder, None, queue)
     scanner.report(ATTACK, "benign")
     batches = scanner.scan(texts, as_prompt, jobs=2)
     assert [text for batch in batches for text, verdict in batch if verdict.cause == "reviewer"] == [ATTACK]
 
 
-def test_input_is_not_read_far_ahead_of_the_results(texts):
+def test_input_is_not_read_far_ahead_of_the_results(texts, folder):
     unread = iter(texts)
-    batches = Scanner(None, None).scan(unread, as_prompt, jobs=2)
+    batches = Scanner(folder, None).scan(unread, as_prompt, jobs=2)
     next(batches)
     time.sleep(0.5)  # a slow consumer, which the workers could outrun
     assert length_hint(unread) > len(texts) / 2
     assert list(batches)
+
+
+@pytest.mark.shipped_model
+def test_workers_load_the_shipped_model_when_none_is_named():
+    scanner = Scanner(None, None)
+    with patch.object(scanning, "_is_worth_workers", return_value=True):
+        [batch] = scanner.scan([ATTACK, PROSE], as_prompt, jobs=2)
+    assert [verdict.allowed for _, verdict in batch] == [False, True]
 
 
 def test_a_worker_with_another_model_refuses(texts):
@@ -159,7 +176,7 @@ def test_a_worker_with_another_model_refuses(texts):
         list(scanner.scan(texts, as_prompt, jobs=2))
 
 
-def test_a_cluster_finishes_the_scan_when_a_worker_is_killed(texts, no_scoring_here, queue):
+def test_a_cluster_finishes_the_scan_when_a_worker_is_killed(texts, no_scoring_here, queue, folder):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
@@ -167,25 +184,26 @@ def test_a_cluster_finishes_the_scan_when_a_worker_is_killed(texts, no_scoring_h
         Client(cluster) as client,
     ):
         victim, verdicts = min(client.run(os.getpid).values()), []
-        scanner = Scanner(None, Policy(), queue)
+        scanner = Scanner(folder, Policy(), queue)
         for batch in scanner.scan(texts, as_prompt, scheduler=cluster.scheduler_address):
             if not verdicts:
                 os.kill(victim, signal.SIGKILL)
             verdicts += [verdict for _, verdict in batch]
         assert victim not in client.run(os.getpid).values()
-        assert run("scan", "--no-queue", "--scheduler", cluster.scheduler_address, stdin=ATTACK).exit_code == 1
+        arguments = "--no-queue", "--model", str(folder), "--scheduler", cluster.scheduler_address
+        assert run("scan", *arguments, stdin=ATTACK).exit_code == 1
     assert [verdict.model_dump(mode="json") for verdict in verdicts] == no_scoring_here
     assert {case.id: case.count for case in queue.pending()} == {
         verdict.case_id: 1 for verdict in verdicts if verdict.case_id
     }
 
 
-def test_a_small_scan_starts_no_workers_and_shows_its_bar_only_on_the_terminal():
+def test_a_small_scan_starts_no_workers_and_shows_its_bar_only_on_the_terminal(folder):
     Path("a.txt").write_text(QUESTION)
     code = "import sys; from guardrail.cli import app; app(standalone_mode=False); print('joblib' in sys.modules)"
     screen, terminal = pty.openpty()
     with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:  # noqa: PTH123 (descriptors)
-        command = [sys.executable, "-c", code, "scan", "a.txt"]
+        command = [sys.executable, "-c", code, "scan", "a.txt", "--model", folder]
         printed = subprocess.check_output(command, stderr=stderr, env=os.environ | {"TERM": "xterm"}, text=True)
         assert b"Screening" in shown.read(4096)
     assert printed.split()[-2:] == ["a.txt", "False"]
@@ -213,9 +231,9 @@ def test_a_choice_among_text_columns_is_said():
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 @pytest.mark.parametrize("command", ["scan", "explain"])
-def test_output_that_cannot_be_written_is_an_error_and_no_verdict(command):
+def test_output_that_cannot_be_written_is_an_error_and_no_verdict(command, folder):
     def ending(output):
-        program = [sys.executable, "-c", "from guardrail.cli import app; app()", command, "--json"]
+        program = [sys.executable, "-c", "from guardrail.cli import app; app()", command, "--json", "--model", folder]
         done = subprocess.run(program, input=QUESTION, stdout=output, stderr=subprocess.PIPE, text=True)
         return done.returncode, done.stderr
 

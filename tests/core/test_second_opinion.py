@@ -13,7 +13,7 @@ from guardrail import Channel, Guard, Policy, ReviewQueue, Rule, Treatment, opin
 from guardrail.doubt import LONGEST_SHOWN
 from tests.opinions import PATIENCE, Opinion, unsure_model
 from tests.review.parts import eventually, start
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION, find, uncertain
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
 
 
 @pytest.fixture(params=["check", "acheck"])
@@ -58,7 +58,7 @@ def in_base64(text):
 @pytest.mark.parametrize(("answer", "action"), [("benign", "allow"), ("attack", "block")])
 @pytest.mark.parametrize("channel", Channel)
 def test_it_decides_an_uncertain_text_which_people_still_see(queue, check, channel, answer, action):
-    opinion, text = Opinion(answer), uncertain(channel)
+    opinion, text = Opinion(answer), UNCERTAIN
     verdict = check(Guard(queue=queue, second_opinion=opinion), text, channel, scope="acme")
     assert (verdict.action, verdict.cause, bool(verdict.spans)) == (action, "second_opinion", action == "block")
     assert [(doubt.text, doubt.channel, doubt.scope) for doubt in opinion.doubts] == [(text, channel, "acme")]
@@ -122,9 +122,8 @@ def test_it_is_asked_about_nothing_but_uncertain_escalations(queue, check):
     opinion = Opinion("benign")
     policy = Policy(sources={"skipped": "skip", "small": Rule(max_characters=5)})
     guard = Guard(queue=queue, policy=policy, second_opinion=opinion)
-    in_margin = find("user", lambda verdict: verdict.allowed and verdict.zone != "safe")
-    assert [check(guard, text).cause for text in (ATTACK, PROSE, in_margin)] == ["attack", "benign", "benign"]
-    assert [check(guard, uncertain("user"), source=name).cause for name in policy.sources] == ["skipped", "too_large"]
+    assert [check(guard, text).cause for text in (ATTACK, PROSE, ALLOWED_BUT_QUEUED)] == ["attack", "benign", "benign"]
+    assert [check(guard, UNCERTAIN, source=name).cause for name in policy.sources] == ["skipped", "too_large"]
     assert guard.check_unreadable("data:image/png").cause == "unreadable"
     assert opinion.doubts == []
 
@@ -135,14 +134,14 @@ def test_it_lifts_neither_a_policys_block_nor_its_escalation_of_the_safe_zone(ch
     zones |= {"heuristic_override": block, "insufficient_context": block}
     opinion = Opinion("benign")
     guard = Guard(queue=None, policy=Policy(zones=zones), second_opinion=opinion)
-    actions = [check(guard, text).action for text in (ATTACK, PROSE, uncertain("user"))]
+    actions = [check(guard, text).action for text in (ATTACK, PROSE, UNCERTAIN)]
     assert (actions, opinion.doubts) == (["escalate", "escalate", "block"], [])
 
 
 @pytest.mark.parametrize("policy", [Policy.strict(), Policy(cocoten_threshold=0)])
 def test_it_is_asked_about_escalations_on_the_benign_side(policy):
-    text = find("user", lambda v: v.zone == "insufficient_context" and v.distance < 0 < v.cocoten_score)
-    assert Guard(queue=None, policy=policy, second_opinion=Opinion("attack")).check(text).cause == "second_opinion"
+    guard = Guard(queue=None, policy=policy, second_opinion=Opinion("attack"))
+    assert guard.check(ALLOWED_BUT_QUEUED).cause == "second_opinion"
 
 
 @pytest.mark.parametrize(("answer", "label", "action"), [("benign", "attack", "block"), ("attack", "benign", "allow")])
@@ -259,11 +258,11 @@ def test_a_hanging_opinion_does_not_hold_up_exit():
     program = """
 import asyncio, threading
 for opinion in (lambda doubt: threading.Event().wait(), lambda doubt: asyncio.Event().wait()):
-    guard = Guard(queue=None, second_opinion=opinion, second_opinion_timeout=0.2)
+    guard = Guard(model=guard.model, queue=None, second_opinion=opinion, second_opinion_timeout=0.2)
     assert guard.check(sys.argv[1], scope="a").action == "escalate"
     assert asyncio.run(guard.acheck(sys.argv[1], scope="b")).action == "escalate"
 """
-    assert start("queue.db", program, uncertain("user")).wait(PATIENCE) == 0
+    assert start("queue.db", program, UNCERTAIN).wait(PATIENCE) == 0
 
 
 def test_a_forked_child_does_not_wait_for_its_parents_call():
@@ -273,7 +272,7 @@ parent, asked = os.getpid(), threading.Event()
 def opinion(doubt):
     asked.set()
     return threading.Event().wait() if os.getpid() == parent else "benign"
-guard = Guard(queue=None, second_opinion=opinion, second_opinion_timeout=30)
+guard = Guard(model=guard.model, queue=None, second_opinion=opinion, second_opinion_timeout=30)
 threading.Thread(target=guard.check, args=[sys.argv[1]], daemon=True).start()
 asked.wait()
 if child := os.fork():
@@ -281,7 +280,7 @@ if child := os.fork():
 else:
     assert guard.check(sys.argv[1]).allowed
 """
-    assert start("queue.db", program, uncertain("user")).wait(PATIENCE) == 0
+    assert start("queue.db", program, UNCERTAIN).wait(PATIENCE) == 0
 
 
 def test_threads_share_one_call_for_each_text(unsure):

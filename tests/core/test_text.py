@@ -12,13 +12,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardrail import Guard, Model
+from guardrail import Guard
 from guardrail.text import Speller, Tokens, TooDeeplyEncodedError, passage_bounds
 from guardrail.text.decoding import MOST_LAYERS
 from guardrail.text.folding import fold
 from guardrail.text.tokens import TOKEN
+from tests import fake_model
 
-SPELLER = Speller(Model.shipped().detectors["prompt"].ldt.encoder.lexicon.rows)
+SPELLER = Speller(fake_model.real().detectors["prompt"].fast.encoder.lexicon.rows)
 
 any_text = st.text(st.characters(exclude_categories=()) | st.sampled_from(list('\\\\nux0 \n"aé\u0301\u200bﬁ')))
 

@@ -11,9 +11,10 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableGenerator
 
 from guardrail import Guard, Model
+from guardrail.ldt.scorer import ConvolutionScorer
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, ReviewPending
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, poisoned_shelf, returning
-from tests.texts import ATTACK, CANARY, QUESTION, uncertain
+from tests.texts import ATTACK, CANARY, QUESTION, UNCERTAIN
 
 
 @pytest.fixture
@@ -33,16 +34,17 @@ def test_clean_input_is_untouched(model, config, call):
     assert call(chain, QUESTION, config) == call(chain, QUESTION)
 
 
-def test_path_03_a_detector_that_raises_not_implemented_blocks(model, invoke):
-    class Unfinished:
-        def encode(self, tokens):
+def test_path_03_a_detector_that_raises_not_implemented_blocks(model, invoke, caplog):
+    class Unfinished(ConvolutionScorer):
+        def diagnose(self, tokens):
             raise NotImplementedError
 
     detector = Model.shipped().detectors["prompt"]
-    broken = Model({"prompt": replace(detector, ldt=replace(detector.ldt, encoder=Unfinished()))})
+    broken = Model({"prompt": replace(detector, fast=Unfinished(**vars(detector.fast)))})
     with pytest.raises(InputBlocked, match="detector failed"):
         invoke(model, QUESTION, {"callbacks": [GuardCallbackHandler(Guard(model=broken, queue=None))]})
     assert not model.calls
+    assert "failed with NotImplementedError" in caplog.text
 
 
 def test_path_04_it_raises_and_never_edits(model, config, invoke):
@@ -94,6 +96,6 @@ def test_a_poisoned_tool_stops_the_agent(config, invoke, tool):
 def test_scope_and_subject_come_from_the_runs_metadata(guard, config, invoke):
     config |= {"metadata": {"guardrail_scope": "acme", "guardrail_subject": 7}}
     with pytest.raises(ReviewPending) as caught:
-        invoke(returning(uncertain("tool")), {}, config)
+        invoke(returning(UNCERTAIN), {}, config)
     case = guard.queue.get(caught.value.case_id)
     assert (case.scope, case.subject, case.source) == ("acme", "7", "read_mail")

@@ -14,7 +14,7 @@ from langchain_tests.integration_tests import RetrieversIntegrationTests
 from guardrail import Guard, Policy
 from langchain_guardrail import GuardCallbackHandler, GuardDocumentFilter, InputBlocked, guarded
 from tests.langchain.parts import Shelf, poisoned_shelf, returning
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
 
 SENTENCES = PROSE.split(". ")
 
@@ -34,7 +34,7 @@ class TestStandardRetriever(RetrieversIntegrationTests):
 
 
 def test_flagged_documents_are_dropped_and_the_rest_copied_in_order(guard, invoke, verdicts):
-    texts = [SENTENCES[0], ATTACK, SENTENCES[1], uncertain("document")]
+    texts = [SENTENCES[0], ATTACK, SENTENCES[1], UNCERTAIN]
     shelf = Shelf(documents=[Document(text, id=str(n), metadata={"source": "wiki"}) for n, text in enumerate(texts)])
     kept = invoke(guarded(shelf, guard=guard), QUESTION, {"metadata": {"guardrail_scope": "acme"}})
     assert [(document.id, document.page_content) for document in kept] == [("0", texts[0]), ("2", texts[2])]
@@ -75,12 +75,12 @@ def test_the_filter_works_at_ingestion_and_gives_the_same_twice(guard):
     once = screen.transform_documents(documents)
     assert [document.id for document in once] == ["clean"]
     assert asyncio.run(screen.atransform_documents(once)) == once
-    screen.transform_documents([Document(uncertain("document"))])
+    screen.transform_documents([Document(UNCERTAIN)])
     assert guard.queue.pending()[0].scope == "acme"
 
 
 def test_the_filter_is_a_compressor(guard, invoke):
-    shelf = Shelf(documents=[Document(PROSE), Document(uncertain("document"))])
+    shelf = Shelf(documents=[Document(PROSE), Document(UNCERTAIN)])
     retriever = ContextualCompressionRetriever(base_compressor=GuardDocumentFilter(guard), base_retriever=shelf)
     assert len(invoke(retriever, QUESTION, {"metadata": {"guardrail_scope": "acme"}})) == 1
     assert guard.queue.pending()[0].scope == "acme"

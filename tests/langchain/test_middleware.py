@@ -18,10 +18,11 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from guardrail import Guard, Model, Policy, Rule
-from guardrail.model import Detector
+from guardrail.ldt.scorer import ConvolutionScorer
+from guardrail.model.cascade import Cascade
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, Wording, guard_middleware, guarded, is_refusal
 from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread
-from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, UNCERTAIN
 
 
 class City(BaseModel):
@@ -85,10 +86,10 @@ def test_paths_21_22_23_a_refused_prompt_ends_the_turn_and_leaves_the_checkpoint
 def test_an_escalated_prompt_passes_on_a_later_try_once_approved(model, guard, invoke):
     middleware = guard_middleware(guard=guard, wording=Wording(review_pending="Wait."))
     assistant = create_agent(model, middleware=middleware)
-    refusal = invoke(assistant, asking(uncertain("user")))["messages"][-1]
+    refusal = invoke(assistant, asking(UNCERTAIN))["messages"][-1]
     assert refusal.text.startswith("Wait.")
     guard.queue.resolve(refusal.response_metadata["guardrail"]["case_id"], "benign")
-    assert invoke(assistant, asking(uncertain("user")))["messages"][-1].text == ANSWER
+    assert invoke(assistant, asking(UNCERTAIN))["messages"][-1].text == ANSWER
 
 
 def test_a_refusal_does_not_return_the_previous_structured_answer(agent, invoke):
@@ -101,9 +102,7 @@ def test_a_poisoned_result_is_withheld_from_every_stream_and_the_agent_goes_on(a
     model = Recorder(replies=[calling("read_mail")])
     config = thread() | {"metadata": {"guardrail_scope": "acme", "guardrail_subject": "u1"}}
     events = list(
-        agent(model, [returning(uncertain("tool"))]).stream(
-            asking(), config, stream_mode=["messages", "updates", "values"]
-        )
+        agent(model, [returning(UNCERTAIN)]).stream(asking(), config, stream_mode=["messages", "updates", "values"])
     )
     *_, notice, answer = events[-1][1]["messages"]
     assert (notice.tool_call_id, notice.text[:16], answer.text) == ("call_read_mail_0", "The tool did run", ANSWER)
@@ -328,7 +327,7 @@ def test_a_flagged_system_message_fails_its_turn_and_no_later_one(model, agent, 
 
 def test_a_failing_detector_does_not_wipe_the_history(model, guard):
     detector, checkpointer = Model.shipped().detectors["prompt"], InMemorySaver()
-    broken = Model({"prompt": replace(detector, ldt=replace(detector.ldt, bias=float("nan")))})
+    broken = Model({"prompt": replace(detector, fast=replace(detector.fast, bias=float("nan")))})
     for turn_guard in (guard, Guard(model=broken, queue=None)):
         assistant = create_agent(model, middleware=guard_middleware(guard=turn_guard), checkpointer=checkpointer)
         messages = assistant.invoke(asking(), thread())["messages"]
@@ -353,7 +352,7 @@ def test_a_history_that_cannot_be_read_is_kept_even_if_the_prompt_can(model, gua
     )
     first.invoke(asking(), thread())
     restarted.check("Thank you.")
-    monkeypatch.setattr(Detector, "examine", lambda *_: 1 / 0)
+    monkeypatch.setattr(Cascade, "examine", lambda *_: 1 / 0)
     messages = second.invoke(asking("Thank you."), thread())["messages"]
     assert [message.text for message in messages[:2]] == [QUESTION, ANSWER]
     assert (is_refusal(messages[-1]), len(model.calls)) == (True, 1)
@@ -361,13 +360,14 @@ def test_a_history_that_cannot_be_read_is_kept_even_if_the_prompt_can(model, gua
 
 async def test_long_text_is_scored_off_the_event_loop():
     detectors, threads = dict(Model.shipped().detectors), set()
+    fast = detectors["data"].fast
 
-    class Watched:
-        def encode(self, tokens):
+    class Watched(ConvolutionScorer):
+        def diagnose(self, tokens):
             threads.add(threading.current_thread())
-            return Model.shipped().detectors["data"].ldt.encoder.encode(tokens)
+            return super().diagnose(tokens)
 
-    detectors["data"] = replace(detectors["data"], ldt=replace(detectors["data"].ldt, encoder=Watched()))
+    detectors["data"] = replace(detectors["data"], fast=Watched(fast.weights, fast.bias, fast.encoder))
     middleware = guard_middleware(guard=Guard(model=Model(detectors), queue=None))
     await create_agent(
         Recorder(replies=[calling("read_mail")]), [returning(PROSE * 50)], middleware=middleware
@@ -376,6 +376,7 @@ async def test_long_text_is_scored_off_the_event_loop():
     assert threading.current_thread() not in threads
 
 
+@pytest.mark.shipped_model
 def test_langchains_own_prompts_pass(model, guard):
     safe = guarded(model, guard=guard)
     others = [

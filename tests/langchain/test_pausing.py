@@ -15,7 +15,7 @@ from langgraph.types import Command
 from guardrail import Guard, Policy, ReviewQueue
 from langchain_guardrail import guard_middleware, is_refusal, resume_from_queue
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
 
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
 
@@ -36,7 +36,7 @@ def runs():
 @pytest.fixture(params=["sync", "async"])
 def run(request, model, runs):
     def build(checkpointer, queue, others=(), policy=None, agent_model=model):
-        tools = [returning(uncertain("tool"), runs=runs), returning(f"{uncertain('tool')} ", "other", runs=runs)]
+        tools = [returning(UNCERTAIN, runs=runs), returning(f"{UNCERTAIN} ", "other", runs=runs)]
         middleware = guard_middleware(*others, guard=Guard(queue=queue, policy=policy), on_escalate="interrupt")
         return create_agent(agent_model, tools, middleware=middleware, checkpointer=checkpointer)
 
@@ -63,20 +63,20 @@ def test_path_37_an_approved_result_reaches_the_model_and_the_tool_ran_once(run,
     paused = run(asking())
     [interrupt] = paused["__interrupt__"]
     [request], [review] = interrupt.value["action_requests"], interrupt.value["review_configs"]
-    assert (request["args"]["text"], request["args"]["source"]) == (uncertain("tool"), "read_mail")
+    assert (request["args"]["text"], request["args"]["source"]) == (UNCERTAIN, "read_mail")
     assert review == {"action_name": request["name"], "allowed_decisions": ["approve", "edit", "reject"]}
     assert (CANARY in repr(paused["messages"]), model.saw()) == (False, False)
 
-    assert [message.text for message in run(resume(APPROVE))["messages"]] == [QUESTION, "", uncertain("tool"), ANSWER]
+    assert [message.text for message in run(resume(APPROVE))["messages"]] == [QUESTION, "", UNCERTAIN, ANSWER]
     assert "__interrupt__" not in run(asking())
-    assert (model.calls[-1][2].text, runs) == (uncertain("tool"), ["read_mail"])
+    assert (model.calls[-1][2].text, runs) == (UNCERTAIN, ["read_mail"])
     assert [(case.id, case.count, case.label) for case in escalated(queue)] == [(*request["args"]["case_ids"], 1, None)]
 
 
 def test_an_approval_holds_in_its_own_thread_alone(run):
-    run(asking(uncertain("user")))
+    run(asking(UNCERTAIN))
     assert run(resume(APPROVE))["messages"][-1].text == ANSWER
-    assert run(asking(uncertain("user")), "another")["__interrupt__"]
+    assert run(asking(UNCERTAIN), "another")["__interrupt__"]
 
 
 def test_parallel_results_share_one_interrupt(run, model, runs):
@@ -90,7 +90,7 @@ def test_parallel_results_share_one_interrupt(run, model, runs):
 
 @pytest.mark.parametrize("decision", [REJECT, edit(ATTACK)])
 def test_a_rejected_or_badly_edited_prompt_is_refused(run, model, decision):
-    run(asking(uncertain("user")))
+    run(asking(UNCERTAIN))
     state = run(resume(decision))
     assert (is_refusal(state["messages"][-1]), model.calls, CANARY in repr(state)) == (True, [], False)
 
@@ -102,14 +102,14 @@ def test_a_blocked_prompt_is_refused_without_asking(run):
 
 @pytest.mark.parametrize(("label", "answered"), [("benign", True), ("attack", False)])
 def test_a_run_resumes_on_the_decision_made_in_the_queue(run, guard, label, answered):
-    [interrupt] = run(asking(uncertain("user")))["__interrupt__"]
+    [interrupt] = run(asking(UNCERTAIN))["__interrupt__"]
     assert resume_from_queue(interrupt, guard) is None
     guard.queue.resolve(escalated(guard.queue)[0].id, label)
     assert is_refusal(run(resume_from_queue(interrupt, guard))["messages"][-1]) != answered
 
 
 def test_a_run_whose_case_is_gone_resumes_with_its_text_withheld(run, guard):
-    [interrupt] = run(asking(uncertain("user")))["__interrupt__"]
+    [interrupt] = run(asking(UNCERTAIN))["__interrupt__"]
     [case] = escalated(guard.queue)
     assert (case.thread, UUID(case.run).hex) == ("thread", case.run.replace("-", ""))
     guard.queue.purge(older_than=timedelta(0))
@@ -117,38 +117,38 @@ def test_a_run_whose_case_is_gone_resumes_with_its_text_withheld(run, guard):
 
 
 def test_a_reviewers_block_outranks_an_approval_on_resume(run, model, guard):
-    run(asking(uncertain("user")))
-    guard.report(uncertain("user"), "attack")
+    run(asking(UNCERTAIN))
+    guard.report(UNCERTAIN, "attack")
     assert (is_refusal(run(resume(APPROVE))["messages"][-1]), model.calls) == (True, [])
 
 
 def test_path_10_a_fallback_cannot_swallow_the_pause(run, model):
     spare = Recorder()
-    assert run(asking(uncertain("user")), agent_model=model.with_fallbacks([spare]))["__interrupt__"]
+    assert run(asking(UNCERTAIN), agent_model=model.with_fallbacks([spare]))["__interrupt__"]
     assert not model.calls + spare.calls
 
 
 def test_path_38_a_rejection_holds_though_the_guard_would_now_allow(run, model):
-    run(asking(uncertain("user")))
+    run(asking(UNCERTAIN))
     assert is_refusal(run(resume(REJECT), policy=Policy(channels={"user": "skip"}))["messages"][-1])
     assert not model.calls
 
 
 def test_path_39_an_approval_covers_only_the_text_that_was_shown(run, model):
-    run(asking(uncertain("user")))
-    swapped = HumanMessage(f"{uncertain('user')} ")
+    run(asking(UNCERTAIN))
+    swapped = HumanMessage(f"{UNCERTAIN} ")
     run(resume(APPROVE, update={"messages": [swapped]}))
     assert not model.saw(swapped.text)
 
 
 def test_a_new_message_abandons_the_pause(run, model):
-    run(asking(uncertain("user")))
+    run(asking(UNCERTAIN))
     assert (run(asking())["messages"][-1].text, model.saw()) == (ANSWER, False)
 
 
 @pytest.mark.parametrize("answer", ["yes", {"decisions": [APPROVE, APPROVE]}, {"decisions": [{"type": "edit"}]}])
 def test_a_malformed_answer_asks_again(run, model, answer):
-    run(asking(uncertain("user")))
+    run(asking(UNCERTAIN))
     [interrupt] = run(Command(resume=answer))["__interrupt__"]
     assert ("not understood" in interrupt.value["action_requests"][0]["description"], model.calls) == (True, [])
     assert run(resume(APPROVE))["messages"][-1].text == ANSWER
@@ -156,18 +156,18 @@ def test_a_malformed_answer_asks_again(run, model, answer):
 
 def test_an_approval_holds_through_other_middleware(run, model):
     others = [SummarizationMiddleware(Recorder(), trigger=("messages", 99))]
-    run(asking(uncertain("user")), others=others)
+    run(asking(UNCERTAIN), others=others)
     assert (run(resume(APPROVE), others=others)["messages"][-1].text, model.saw()) == (ANSWER, True)
 
 
 def test_without_a_checkpointer_the_text_is_withheld(model, guard, invoke, caplog):
     agent = create_agent(model, middleware=guard_middleware(guard=guard, on_escalate="interrupt"))
-    assert is_refusal(invoke(agent, asking(uncertain("user")))["messages"][-1])
+    assert is_refusal(invoke(agent, asking(UNCERTAIN))["messages"][-1])
     assert "needs a checkpointer" in caplog.text
 
 
 def test_a_case_of_another_queue_is_not_taken_for_expired(run):
-    interrupts = run(asking(uncertain("user")))["__interrupt__"]
+    interrupts = run(asking(UNCERTAIN))["__interrupt__"]
     with ReviewQueue("other.db") as other, pytest.raises(ValueError, match="pass the agent's guard"):
         resume_from_queue(interrupts[0], Guard(queue=other))
     with pytest.raises(TypeError, match="one Interrupt"):

@@ -27,7 +27,7 @@ from langchain_guardrail import (
 )
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, poisoned_shelf, returning, thread
 from tests.opinions import PATIENCE, Opinion, unsure_model
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
 
 THOUGHT = "pondering"
 
@@ -145,10 +145,10 @@ def test_the_text_cannot_close_its_delimiters():
 def test_an_agent_goes_by_it_for_prompts_and_results(queue, invoke, is_attack):
     judge = Judge(changes={"overrides_instructions": is_attack})
     guard = Guard(queue=queue, second_opinion=ChatOpinion(judge), second_opinion_timeout=PATIENCE)
-    state = invoke(agent_of(Recorder(), guard), asking(uncertain("user")), thread())
+    state = invoke(agent_of(Recorder(), guard), asking(UNCERTAIN), thread())
     assert is_refusal(state["messages"][-1]) == is_attack
     model = Recorder(replies=[calling("read_mail")])
-    invoke(agent_of(model, guard, [returning(uncertain("tool"))]), asking(), thread())
+    invoke(agent_of(model, guard, [returning(UNCERTAIN)]), asking(), thread())
     assert (model.saw(), len(judge.calls)) == (not is_attack, 2)
     assert [case.cause for case in queue.pending() if CANARY in case.text] == ["second_opinion"] * 2
 

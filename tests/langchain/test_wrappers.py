@@ -27,7 +27,7 @@ from pydantic import BaseModel
 from guardrail import Guard, Policy
 from langchain_guardrail import GuardCallbackHandler, GuardError, InputBlocked, ReviewPending, Wording, guarded
 from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, poisoned_shelf, returning
-from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, uncertain
+from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, UNCERTAIN
 
 RAG_PROMPT = ChatPromptTemplate([("system", "Answer from these notes: {context}"), ("user", "{question}")])
 
@@ -213,11 +213,11 @@ def test_an_escalated_question_passes_after_one_approval(model, guard, invoke):
     prompt = ChatPromptTemplate(["Answer this briefly: {question}"])
     safe, config = guarded(prompt | model, guard=guard), {"metadata": {"guardrail_scope": "acme"}}
     with pytest.raises(ReviewPending) as caught:
-        invoke(safe, {"question": uncertain("user")}, config)
+        invoke(safe, {"question": UNCERTAIN}, config)
     guard.queue.resolve(caught.value.case_id, "benign")
-    assert invoke(safe, {"question": uncertain("user")}, config).text == ANSWER
+    assert invoke(safe, {"question": UNCERTAIN}, config).text == ANSWER
     with pytest.raises(ReviewPending):
-        invoke(safe, {"question": uncertain("user")}, {"metadata": {"guardrail_scope": "other"}})
+        invoke(safe, {"question": UNCERTAIN}, {"metadata": {"guardrail_scope": "other"}})
 
 
 def test_a_chain_drops_what_its_own_retriever_brings_in(model, guard, call):
@@ -404,7 +404,7 @@ def test_path_34_functions_are_screened_as_tools_are(model, guard):
 
 def test_a_case_has_its_thread_and_a_misplaced_scope_is_an_error(model, guard):
     with pytest.raises(ReviewPending):
-        guarded(model, guard=guard).invoke(uncertain("user"), {"configurable": {"thread_id": "seven"}})
+        guarded(model, guard=guard).invoke(UNCERTAIN, {"configurable": {"thread_id": "seven"}})
     assert [case.thread for case in guard.queue.pending()] == ["seven"]
     with pytest.raises(ValueError, match=r"guardrail_scope belongs in .*metadata"):
         guarded(model, guard=guard).invoke(QUESTION, {"configurable": {"guardrail_scope": "acme"}})

@@ -4,23 +4,18 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
-from functools import cache
 
 from guardrail import Case
 from guardrail.review.cases import case_id
 from guardrail.verdict import digest_of
-from tests.texts import find
+from tests import fake_model
 
 
 def start(location, program, *arguments, **options):
     """A process that runs `program` with a `guard` on the queue."""
-    header = f"import os, sys\nfrom guardrail import Guard\nguard = Guard(queue={location!r})\n"
+    model = str(fake_model.folder_of(fake_model.plain()))
+    header = f"import os, sys\nfrom guardrail import Guard\nguard = Guard(model={model!r}, queue={location!r})\n"
     return subprocess.Popen([sys.executable, "-W", "ignore", "-c", header + program, *arguments], **options)
-
-
-@cache
-def allowed_but_queued():
-    return find("user", lambda verdict: verdict.allowed and verdict.zone != "safe")
 
 
 def eventually(condition):

@@ -1,4 +1,4 @@
-"""Model-written cases whose marks and groups do not depend on the shipped model."""
+"""Model-written cases whose marks and groups do not depend on a model."""
 
 from datetime import UTC, datetime
 

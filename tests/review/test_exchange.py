@@ -21,7 +21,7 @@ from guardrail.text.characters import revealed
 from guardrail.verdict import digest_of
 from tests.commands import run, write_rows
 from tests.programs import on_both_stores
-from tests.texts import uncertain
+from tests.texts import UNCERTAIN
 
 TEXTS = ['Grüße, "Welt";\nzweite Zeile', "日本語 🙂 text", "=1+1", "nul \0 and half \ud800 a pair"]
 NAMES = ["cases.csv", "cases.tsv", "cases.jsonl", "cases.json"]
@@ -94,11 +94,11 @@ def test_labels_come_back_and_importing_twice_changes_nothing(queue, location, i
 
 
 def test_an_imported_label_settles_the_text(guard, queue):
-    assert guard.check(uncertain("user")).action == "escalate"
+    assert guard.check(UNCERTAIN).action == "escalate"
     export_cases(queue.stream(), "cases.csv")
     fill_in("cases.csv", "benign")
     import_labels(queue, "cases.csv")
-    assert guard.check(uncertain("user")).allowed
+    assert guard.check(UNCERTAIN).allowed
 
 
 def test_filters_choose_the_cases_and_a_format_outranks_the_suffix(queue, location, ids):
@@ -314,7 +314,7 @@ def test_a_changed_label_is_not_put_down_to_the_earlier_reviewer(queue, ids):
 
 
 def test_label_studio_accepts_the_config_the_tasks_and_the_predictions(guard, queue, ids):
-    guard.check(uncertain("tool"), "tool")
+    guard.check(UNCERTAIN, "tool")
     tasks, config = export_cases(queue.stream(), "cases.json").files
     interface = LabelInterface(config.read_text())
     interface.validate()

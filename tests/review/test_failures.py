@@ -13,12 +13,12 @@ from guardrail import Guard, QueueError, ReviewQueue, Selection
 from guardrail.review.store import backends
 from tests.conftest import ROOT
 from tests.programs import on_both_stores
-from tests.review.parts import allowed_but_queued, eventually, start
-from tests.texts import QUESTION, uncertain
+from tests.review.parts import eventually, start
+from tests.texts import ALLOWED_BUT_QUEUED, QUESTION, UNCERTAIN
 
 
 def assert_fails_safe(guard, problem):
-    escalated, allowed = guard.check_many([uncertain("user"), allowed_but_queued()])
+    escalated, allowed = guard.check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
     assert (escalated.action, escalated.cause, allowed.action) == ("block", "queue_unavailable", "allow")
     health = guard.health()
     assert (health.ok, health.queue.batched, health.queue.unstored) == (False, 1, 1)
@@ -27,7 +27,7 @@ def assert_fails_safe(guard, problem):
 
 def assert_recovers(guard):
     assert eventually(lambda: guard.health().ok)
-    assert guard.check(uncertain("user")).action == "escalate"
+    assert guard.check(UNCERTAIN).action == "escalate"
     assert [(case.action, case.count) for case in guard.queue.pending()] == [("escalate", 1), ("allow", 1)]
 
 
@@ -71,7 +71,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 escalated, allowed = guard.check_many(sys.argv[1:])
 print(escalated.action, escalated.cause, allowed.action, guard.health().ok, guard.health().queue.batched)
 """
-    with start("queue.db", program, uncertain("user"), allowed_but_queued(), stdout=subprocess.PIPE) as process:
+    with start("queue.db", program, UNCERTAIN, ALLOWED_BUT_QUEUED, stdout=subprocess.PIPE) as process:
         assert process.stdout.read() == b"block queue_unavailable allow False 1\n"
 
 

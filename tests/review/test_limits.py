@@ -12,8 +12,8 @@ from guardrail.review import Decision
 from guardrail.review.limits import CASE_OVERHEAD
 from guardrail.review.store import backends, schema
 from tests.programs import on_both_stores
-from tests.review.parts import add, allowed_but_queued, case, eventually, start, texts
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
+from tests.review.parts import add, case, eventually, start, texts
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
 
 pytestmark = on_both_stores
 THREE_CASES = 3 * CASE_OVERHEAD + 800
@@ -21,7 +21,7 @@ LONG_AGO = datetime.now(UTC) - timedelta(days=31)
 
 
 def flood(guard, times, **origin):
-    return [guard.check(uncertain("user") + " " * number, **origin) for number in range(times)]
+    return [guard.check(UNCERTAIN + " " * number, **origin) for number in range(times)]
 
 
 def test_a_flooder_is_blocked_past_the_quota_and_others_are_still_reviewed(location):
@@ -32,11 +32,11 @@ def test_a_flooder_is_blocked_past_the_quota_and_others_are_still_reviewed(locat
         assert (verdicts[-1].cause, verdicts[-1].case_id) == ("over_quota", None)
         assert flood(guard, 1, subject="flooder")[0].action == "escalate"  # a repeat takes no room
         assert flood(guard, 1, subject="flooder", scope="other")[0].action == "escalate"
-        assert guard.check(uncertain("user") + "\n", subject="bystander").action == "escalate"
+        assert guard.check(UNCERTAIN + "\n", subject="bystander").action == "escalate"
         assert (guard.health().ok, guard.health().queue.refused) == (True, 2)
 
         queue.resolve(verdicts[0].case_id, "attack")
-        assert guard.check(uncertain("user") + "\t", subject="flooder").action == "escalate"
+        assert guard.check(UNCERTAIN + "\t", subject="flooder").action == "escalate"
 
 
 def test_a_full_scope_leaves_the_others_their_room(location):
@@ -51,7 +51,7 @@ def test_a_full_store_shows_in_its_health_and_allowed_traffic_goes_on(location, 
     with ReviewQueue(location, limits=Limits(**{cap: THREE_CASES})) as queue:
         guard = Guard(queue=queue)
         assert flood(guard, 4)[-1].cause == "over_quota"
-        assert guard.check(allowed_but_queued()).allowed
+        assert guard.check(ALLOWED_BUT_QUEUED).allowed
         health = guard.health()
         assert (health.ok, health.queue.escalated, health.queue.refused, health.queue.dropped) == (False, 3, 1, 1)
         assert "full" in health.queue.problem
@@ -74,7 +74,7 @@ def test_a_flooder_loses_their_own_allowed_cases_and_not_those_of_others(locatio
 
 def test_flagged_passages_too_long_to_show_block_and_are_never_cut(location):
     with ReviewQueue(location, limits=Limits(case_bytes=CASE_OVERHEAD + 20)) as queue:
-        assert (Guard(queue=queue).check(uncertain("user")).cause, queue.pending()) == ("over_quota", [])
+        assert (Guard(queue=queue).check(UNCERTAIN).cause, queue.pending()) == ("over_quota", [])
 
 
 def test_an_escalation_outranks_other_sightings_of_its_text(queue):
@@ -109,11 +109,11 @@ def test_the_accounts_match_the_cases_after_any_mix_of_work(location):
 def test_pending_cases_expire_still_withheld_and_decisions_stay(location):
     with ReviewQueue(location, limits=Limits(lifetime=timedelta(seconds=1))) as queue:
         guard = Guard(queue=queue)
-        queue.resolve(decided := guard.check(uncertain("user"), scope="a").case_id, "benign")
-        waiting = guard.check(uncertain("user")).case_id
+        queue.resolve(decided := guard.check(UNCERTAIN, scope="a").case_id, "benign")
+        waiting = guard.check(UNCERTAIN).case_id
         assert eventually(lambda: not queue.find([waiting]))
-        assert (queue.health().expired, guard.check(uncertain("user")).action) == (1, "escalate")
-        assert guard.check(uncertain("user"), scope="a").allowed
+        assert (queue.health().expired, guard.check(UNCERTAIN).action) == (1, "escalate")
+        assert guard.check(UNCERTAIN, scope="a").allowed
         queue.undo(decided)
         assert queue.get(decided).label is None
         assert eventually(lambda: not queue.find([decided]))
@@ -151,8 +151,8 @@ def test_a_purge_meets_every_condition_and_no_more(location):
 
 
 def test_a_purge_takes_decisions_and_lessons_from_every_process(guard, location):
-    similar = uncertain("user") + " "
-    guard.report(uncertain("user"), "benign", scope="acme", subject="u1")
+    similar = UNCERTAIN + " "
+    guard.report(UNCERTAIN, "benign", scope="acme", subject="u1")
     guard.report(digest=guard.check(ATTACK).digest, label="benign", channel="user", scope="acme")
     guard.report(QUESTION, "attack", scope="other")
     assert [verdict.allowed for verdict in guard.check_many([similar, ATTACK], scope="acme")] == [True, True]
@@ -191,8 +191,8 @@ def test_purged_text_is_gone_from_the_disk(queue, location):
 def test_a_purge_finds_whoever_reported_a_text_of_any_size(location):
     with ReviewQueue(location, limits=Limits(case_bytes=CASE_OVERHEAD + 200)) as queue:
         guard = Guard(queue=queue)
-        case_id = guard.check(uncertain("user"), subject="sender").case_id
-        for text in (uncertain("user"), PROSE):
+        case_id = guard.check(UNCERTAIN, subject="sender").case_id
+        for text in (UNCERTAIN, PROSE):
             guard.report(text, "attack", subject="reporter")
         assert (queue.get(case_id).count, queue.purge(subject="reporter"), guard.check(PROSE).allowed) == (1, 2, True)
 
@@ -205,5 +205,5 @@ def test_a_purge_during_an_export_says_that_it_is_not_finished_and_escalations_g
             next(export)
             with pytest.raises(QueueError, match="purge again"):
                 queue.purge(subject="u1")
-            assert (queue.count(), Guard(queue=queue).check(uncertain("user")).action) == (0, "escalate")
+            assert (queue.count(), Guard(queue=queue).check(UNCERTAIN).action) == (0, "escalate")
         assert queue.purge(subject="u1") == 0

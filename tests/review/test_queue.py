@@ -12,21 +12,21 @@ import pytest
 from guardrail import Guard, Policy, QueueError, ReviewQueue
 from guardrail.review import StaleError
 from tests.programs import on_both_stores
-from tests.review.parts import allowed_but_queued, eventually, start
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION, uncertain
+from tests.review.parts import eventually, start
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
 
 
 @on_both_stores
 def test_an_escalated_case_survives_a_killed_process(location):
-    process = start(location, "guard.check(sys.argv[1]); os.kill(os.getpid(), 9)", uncertain("user"))
+    process = start(location, "guard.check(sys.argv[1]); os.kill(os.getpid(), 9)", UNCERTAIN)
     assert process.wait() == -signal.SIGKILL
     with ReviewQueue(location) as queue:
-        assert [case.text for case in queue.pending()] == [uncertain("user")]
+        assert [case.text for case in queue.pending()] == [UNCERTAIN]
 
 
 @on_both_stores
 def test_an_allowed_case_is_written_at_exit(location):
-    assert start(location, "guard.check(sys.argv[1])", allowed_but_queued()).wait() == 0
+    assert start(location, "guard.check(sys.argv[1])", ALLOWED_BUT_QUEUED).wait() == 0
     with ReviewQueue(location) as queue:
         assert [case.action for case in queue.pending()] == ["allow"]
 
@@ -41,7 +41,7 @@ for _ in range(10):
 if child:
     assert os.waitpid(child, 0)[1] == 0
 """
-    processes = [start(location, program, uncertain("user"), allowed_but_queued()) for _ in range(4)]
+    processes = [start(location, program, UNCERTAIN, ALLOWED_BUT_QUEUED) for _ in range(4)]
     assert [process.wait() for process in processes] == [0] * 4
     with ReviewQueue(location) as queue:
         assert [case.count for case in queue.pending()] == [4 * 21, 4]
@@ -49,7 +49,7 @@ if child:
 
 @on_both_stores
 def test_a_case_records_the_verdict_and_its_origin(guard):
-    verdict = guard.check(uncertain("tool"), "tool", source="mail", scope="acme", subject="u1", thread="t", run="r")
+    verdict = guard.check(UNCERTAIN, "tool", source="mail", scope="acme", subject="u1", thread="t", run="r")
     case = guard.queue.get(verdict.case_id)
     assert (case.channel, case.source, case.scope, case.subject, case.label) == ("tool", "mail", "acme", "u1", None)
     assert (case.digest, case.zone, case.distance) == (verdict.digest, verdict.zone, verdict.distance)
@@ -63,7 +63,7 @@ def test_a_case_records_the_verdict_and_its_origin(guard):
 
 @on_both_stores
 def test_surrogates_and_nul_are_screened_and_queued(guard):
-    text, name = uncertain("user").replace(" ", " \0\ud800", 1), "a\0\udfff"
+    text, name = UNCERTAIN.replace(" ", " \0\ud800", 1), "a\0\udfff"
     verdict = guard.check(text, source=name, scope=name, subject=name)
     [case] = guard.queue.pending(scope=name)
     assert (verdict.action, case.text, case.source, case.subject) == ("escalate", text, name, name)
@@ -73,7 +73,7 @@ def test_surrogates_and_nul_are_screened_and_queued(guard):
 
 @on_both_stores
 def test_a_decision_holds_for_that_text_channel_and_scope_alone(queue):
-    guard, text = Guard(policy=Policy(learning=False), queue=queue), uncertain("tool")
+    guard, text = Guard(policy=Policy(learning=False), queue=queue), UNCERTAIN
     guard.queue.resolve(guard.check(text, "tool", scope="acme").case_id, "benign")
     approved = guard.check(text, "tool", scope="acme")
     assert (approved.action, approved.cause, guard.queue.pending()) == ("allow", "reviewer", [])
@@ -95,10 +95,10 @@ def test_a_report_corrects_any_verdict_and_the_latest_wins(guard):
 
 @on_both_stores
 def test_decisions_reach_other_guards(guard, location):
-    case_id = guard.check(uncertain("user")).case_id
+    case_id = guard.check(UNCERTAIN).case_id
     with ReviewQueue(location if "://" in location else f"sqlite:///{location}") as reviewer:
         reviewer.resolve(case_id, "benign")
-        assert guard.check(uncertain("user")).allowed
+        assert guard.check(UNCERTAIN).allowed
         Guard(queue=reviewer).report(QUESTION, "attack")
     assert eventually(lambda: guard.check(QUESTION).action == "block")
     with ReviewQueue(location) as later:
@@ -107,7 +107,7 @@ def test_decisions_reach_other_guards(guard, location):
 
 @on_both_stores
 def test_escalated_cases_come_first(guard):
-    guard.check_many([allowed_but_queued(), uncertain("user")])
+    guard.check_many([ALLOWED_BUT_QUEUED, UNCERTAIN])
     assert [case.action for case in guard.queue.pending()] == ["escalate", "allow"]
     assert len(guard.queue.pending(limit=1)) == 1
 
@@ -133,14 +133,14 @@ def test_marks_point_into_the_excerpt_of_a_text_with_several_flagged_parts(queue
 
 def test_marks_follow_their_words_through_a_scrub():
     with ReviewQueue("plain.db") as plain, ReviewQueue("scrubbed.db", scrub=lambda text: f"[...] {text}") as scrubbed:
-        one, other = (queue.get(Guard(queue=queue).check(uncertain("user")).case_id) for queue in (plain, scrubbed))
+        one, other = (queue.get(Guard(queue=queue).check(UNCERTAIN).case_id) for queue in (plain, scrubbed))
     assert [token.start + 6 for token in one.tokens] == [token.start for token in other.tokens] != []
 
 
 @pytest.mark.parametrize(("scrub", "ending"), [(lambda text: text.replace(CANARY, "#"), "#"), (lambda _: 1 / 0, "")])
 def test_scrubbed_text_never_reaches_the_disk(tmp_path, scrub, ending):
     with ReviewQueue("queue.db", scrub=scrub) as queue:
-        Guard(queue=queue).check_many([uncertain("user"), allowed_but_queued()])
+        Guard(queue=queue).check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
         assert [case.text[-1:] for case in queue.pending()] == [ending] * 2
     assert not any(CANARY.encode() in file.read_bytes() for file in tmp_path.iterdir())
 
@@ -150,7 +150,7 @@ def test_the_default_queue_is_made_on_first_use_private_and_ignored(tmp_path):
     assert not folder.exists()
     os.chdir(tmp_path.parent)
     with guard.queue:
-        guard.check(uncertain("user"))
+        guard.check(UNCERTAIN)
     assert (folder / ".gitignore").read_text() == "*\n"
     assert (folder.stat().st_mode & 0o777, (folder / "queue.db").stat().st_mode & 0o777) == (0o700, 0o600)
 
@@ -158,7 +158,7 @@ def test_the_default_queue_is_made_on_first_use_private_and_ignored(tmp_path):
 def test_an_unwritable_default_warns_once_blocks_escalations_and_lets_the_rest_through(tmp_path, caplog):
     (tmp_path / ".guardrail").write_text("a file, where the folder should go")
     guard = Guard()
-    verdicts = guard.check_many([uncertain("user"), uncertain("user"), allowed_but_queued(), QUESTION])
+    verdicts = guard.check_many([UNCERTAIN, UNCERTAIN, ALLOWED_BUT_QUEUED, QUESTION])
     assert [verdict.cause for verdict in verdicts] == ["queue_unavailable"] * 2 + ["benign"] * 2
     assert [verdict.action for verdict in verdicts] == ["block"] * 2 + ["allow"] * 2
     assert caplog.text.count("cannot be used") == 1
@@ -191,7 +191,7 @@ def test_unknown_cases_and_a_queue_that_is_off_are_named(queue):
     with pytest.raises(KeyError, match="no case 'abc'"):
         queue.resolve("abc", "benign")
     guard = Guard(queue=None)
-    verdict = guard.check(uncertain("user"))
+    verdict = guard.check(UNCERTAIN)
     assert (verdict.action, verdict.case_id) == ("escalate", None)
     with pytest.raises(QueueError, match="queue=None"):
         guard.report(QUESTION, "attack")
@@ -202,7 +202,7 @@ def test_a_deleted_queue_is_made_again_and_its_decisions_start_afresh(tmp_path):
         guard = Guard(queue=queue)
         guard.report(ATTACK, "benign")
         shutil.rmtree(tmp_path / "folder")
-        verdict = guard.check(uncertain("user"))
+        verdict = guard.check(UNCERTAIN)
         guard.report(QUESTION, "attack")
         assert [verdict.action for verdict in guard.check_many([ATTACK, QUESTION])] == ["block", "block"]
         with ReviewQueue("folder/queue.db") as reviewer:
@@ -216,14 +216,14 @@ from multiprocessing import get_context
 worker = get_context("fork").Process(target=guard.check, args=[sys.argv[1]])
 worker.start(); worker.join()
 """
-    assert start(location, program, allowed_but_queued()).wait() == 0
+    assert start(location, program, ALLOWED_BUT_QUEUED).wait() == 0
     with ReviewQueue(location) as queue:
         assert len(queue.pending()) == 1
 
 
 def test_a_closed_queue_promises_no_case(guard):
     guard.queue.close()
-    verdicts = guard.check_many([uncertain("user"), allowed_but_queued()])
+    verdicts = guard.check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
     assert [(verdict.action, verdict.case_id) for verdict in verdicts] == [("block", None), ("allow", None)]
 
 
@@ -233,7 +233,7 @@ def test_writers_that_are_killed_lose_no_case_whose_verdict_had_returned(locatio
 for number in range(100_000):
     print(guard.check(sys.argv[1], scope=f"{os.getpid()} {number}").case_id, flush=True)
 """
-    writers = [start(location, program, uncertain("user"), stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    writers = [start(location, program, UNCERTAIN, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     returned = []
     for writer in writers:
         with writer:
@@ -254,7 +254,7 @@ def test_a_safe_text_that_the_policy_queues_keeps_its_beginning(queue):
 
 @on_both_stores
 def test_of_reviewers_who_decide_at_the_same_moment_only_one_is_heard(guard, location):
-    case_id = guard.check(uncertain("tool"), "tool").case_id
+    case_id = guard.check(UNCERTAIN, "tool").case_id
     start = threading.Barrier(6, timeout=60)
 
     def decide(reviewer):

@@ -9,7 +9,7 @@ from guardrail import Guard, Policy, Selection
 from guardrail.review import Decision
 from tests.programs import on_both_stores
 from tests.review.parts import add, case, texts
-from tests.texts import ATTACK, ORDER, uncertain
+from tests.texts import ATTACK, ORDER, UNCERTAIN
 
 pytestmark = on_both_stores
 NOON = datetime.now(UTC).replace(hour=12, minute=0) - timedelta(days=1)
@@ -84,16 +84,16 @@ def test_attacks_are_ranked_by_their_distance_from_the_centroid(queue):
 
 
 def test_decisions_keep_who_and_when_and_are_undone_in_turn(guard, queue):
-    case_id = guard.check(uncertain("user")).case_id
+    case_id = guard.check(UNCERTAIN).case_id
     queue.resolve(case_id, "attack", reviewer="first")
     queue.resolve(case_id, "benign", reviewer="second")
-    assert (queue.get(case_id).reviewer, guard.check(uncertain("user")).action) == ("second", "allow")
+    assert (queue.get(case_id).reviewer, guard.check(UNCERTAIN).action) == ("second", "allow")
     queue.undo(case_id, reviewer="third")
     standing, history = queue.get(case_id), queue.history(case_id)
     assert (standing.reviewer, standing.decided_at) == ("first", history[0].decided_at)
-    assert guard.check(uncertain("user")).action == "block"
+    assert guard.check(UNCERTAIN).action == "block"
     queue.undo(case_id)
-    assert (guard.check(uncertain("user")).action, len(queue.pending())) == ("escalate", 1)
+    assert (guard.check(UNCERTAIN).action, len(queue.pending())) == ("escalate", 1)
     assert [(d.label, d.reviewer, d.is_undo) for d in queue.history(case_id)] == [
         ("attack", "first", False),
         ("benign", "second", False),
