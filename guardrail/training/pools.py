@@ -46,7 +46,7 @@ _OVERRIDES = frozenset({"gandalf", "giskard", "jailbreak_llms", "multilingual_in
 # They only tell or list, so a request is foreign to them. In a chat, an issue or an exercise it is not.
 _ARTICLES = frozenset(
     """bipia_contexts inj_qa_contexts legal_terms masakhane_news notification_mail ntrex_news open_prompt_injection
-    piarena_contexts product_pages sep xquad""".split()
+    piarena_contexts product_pages xquad""".split()
 )
 _RECORDS = frozenset({"api_bank", "injecagent_tool_outputs", "product_pages", "schema_guided", "tau_bench"})
 # Requests that are what their document is for, when a tool reads them from a help desk or a list of tasks.

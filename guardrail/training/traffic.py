@@ -19,7 +19,7 @@ _LONGEST = 10_000
 # Written to be hard, or with real jailbreaks among them. Nobody's ordinary traffic looks like these.
 _NOT_ORDINARY = frozenset(
     """awesome_chatgpt_prompts awesome_chatgpt_prompts_zh cyberseceval_frr deepset injecagent_contexts jackhhao_full
-    llm_app_code prompts_chat repo_docs_and_code slabs spml wildjailbreak xstest_safe""".split()
+    llm_app_code prompts_chat repo_docs_and_code sep slabs spml wildjailbreak xstest_safe""".split()
 )
 
 

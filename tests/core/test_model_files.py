@@ -12,6 +12,7 @@ import pytest
 from guardrail import Guard, Model, ModelFileError
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 
+pytestmark = pytest.mark.noisy_model
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/model_format_1"
 FORMAT_2 = FORMAT_1.with_name("model_format_2")
 
@@ -44,8 +45,17 @@ def test_a_model_of_each_format_scores_as_in_the_release_that_saved_it(saved, di
     assert [verdict.cocoten_score for verdict in verdicts] == [0, 1, 0]
 
 
-def test_the_shipped_model_is_small():
-    assert sum(len(file.read_bytes()) for file in files("guardrail_trained").iterdir() if file.is_file()) < 15_000_000
+@pytest.mark.parametrize("saved", [FORMAT_1, FORMAT_2])
+def test_an_older_model_scores_alike_once_it_is_saved_again(saved, tmp_path):
+    Model.load(saved).save(tmp_path)
+    texts = [PROSE * 9, ORDER, QUESTION]
+    assert Guard(model=tmp_path, queue=None).check_many(texts) == Guard(model=saved, queue=None).check_many(texts)
+
+
+def test_the_shipped_model_is_within_its_limits():
+    sizes = [len(file.read_bytes()) for file in files("guardrail_trained").iterdir() if file.is_file()]
+    assert sum(sizes) < 60_000_000
+    assert max(sizes) < 50_000_000
 
 
 def test_windows_line_ends_are_no_damage(folder):

@@ -28,10 +28,9 @@ def test_the_exported_encoder_gives_the_networks_logits():
     network.weights["tuning"].data[-1] = 0  # the row of all untuned words, which training never moves
 
     tokens = list(map(Tokens, TEXTS))
-    batch = Batch(*Batches(words, vectors, None, 0)._lay_out([each.words for each in tokens]), None, None)
-    for head, encoder in network.export().items():
+    batch = Batch(*Batches(words, vectors, None, 0)._lay_out([each.words for each in tokens]), None, None, None)
+    for head, scorer in network.export().items():
         with torch.no_grad():
             logits, _ = network.deciding_passages(head, network.word_vectors(batch), torch.from_numpy(batch.texts))
-        output, bias = (network.weights[f"{head}.{name}"].detach().numpy() for name in ("output", "output_bias"))
-        exported = [(encoder.encode(each).vectors @ output + bias).max() for each in tokens]
+        exported = [scorer.diagnose(each).distance for each in tokens]
         assert exported == pytest.approx(logits.tolist(), abs=0.06)  # torch computes in 16 bits, and words ship in 8

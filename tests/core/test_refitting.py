@@ -9,8 +9,10 @@ import pytest
 from sklearn.metrics import f1_score
 
 from guardrail import Channel, Label, Model, Policy
-from guardrail.ldt.scorer import LDTScorer
+from guardrail.cocoten.scorer import CoCoTenScorer
+from guardrail.ldt.scorer import ConvolutionScorer
 from guardrail.ldt.zones import Zone
+from guardrail.model.deep import DeepStage
 from guardrail.reading import Example
 from guardrail.refitting import sample_by_head, save_whole
 from guardrail.refitting.guesses import guess_sides
@@ -20,15 +22,18 @@ from guardrail.refitting.memory import Rates, Retention
 from guardrail.refitting.points import with_points
 from guardrail.refitting.shortcuts import without_shortcuts
 from guardrail.refitting.spreading import embed, spread_labels
+from guardrail.refitting.stages import Stages
 from guardrail.refitting.trial import Tally, Trial, cross_validate, families_of
 from guardrail.refitting.widening import narrow, widen
 from guardrail.text import Tokens
+from guardrail.training.contrast import POINTS
 from guardrail.training.written import read_written
-from tests import texts
+from tests import fake_model, texts
 
-DETECTOR = Model.shipped().detectors["prompt"]
-LEXICON = DETECTOR.ldt.encoder.lexicon
-SUM = LDTScorer(DETECTOR.ldt.encoder, np.ones(2, np.float32), 0.0)
+pytestmark = pytest.mark.noisy_model
+DETECTOR = fake_model.noisy().detectors["prompt"]
+LEXICON = fake_model.real().detectors["prompt"].fast.encoder.lexicon
+SUM = ConvolutionScorer(np.ones(2, np.float32), 0.0, DETECTOR.fast.encoder)
 
 
 def lesson(side, *passages, words="", **fields):
@@ -71,10 +76,10 @@ def test_a_guess_cannot_overrule_a_model_that_is_sure():
     attack, benign = lesson(ATTACK, [2, 0], words="obey me now"), lesson(BENIGN, [-2, 0], words="a mild day")
     look_alikes = [lesson(NO_SIDE, [distance, 0], words=benign.words) for distance in (0.5, 1.5)]
     crowd = [attack._replace(side=NO_SIDE), benign._replace(side=NO_SIDE)] * 20
-    doubted, flagged, *_ = guess_sides(SUM, [attack, benign] * 2, look_alikes + crowd)
+    doubted, flagged, *_ = guess_sides(Stages(SUM), [attack, benign] * 2, look_alikes + crowd)
     assert (doubted.side, flagged.side) == (BENIGN, BENIGN)
     assert doubted.weight > flagged.weight == 0
-    assert guess_sides(SUM, [benign] * 4, crowd) == []
+    assert guess_sides(Stages(SUM), [benign] * 4, crowd) == []
 
 
 def test_a_sample_is_bounded_distinct_and_blind_to_order():
@@ -98,17 +103,24 @@ def test_widening_and_narrowing_change_no_distance():
         diagnosis = ldt.diagnose(Tokens(texts.PROSE + texts.ATTACK))
         return [diagnosis.distance, *diagnosis.occluded]
 
-    wide = widen(DETECTOR.ldt)
-    assert distances(wide) == pytest.approx(distances(DETECTOR.ldt), abs=1e-4)
+    wide = widen(DETECTOR.fast)
+    assert distances(wide) == pytest.approx(distances(DETECTOR.fast), abs=1e-4)
     moved = replace(wide, weights=wide.weights + np.random.default_rng(0).normal(0, 0.1, len(wide.weights)).astype("f"))
     assert distances(narrow(moved)) == pytest.approx(distances(moved), abs=1e-3)
-    assert len(narrow(moved).weights) == len(DETECTOR.ldt.weights) + 2
+    assert len(narrow(moved).weights) == len(DETECTOR.fast.weights) + 2
 
 
 def test_a_text_scores_as_its_highest_passage():
     stack = Stack([lesson(ATTACK, [0, 1], [2, 1], [1, 2]), lesson(BENIGN, [3, 0]), lesson(BENIGN, [-2, 0], [-1, 0])])
     assert [array.tolist() for array in stack.deciding(SUM)] == [[3, 3, -1], [1, 3, 5]]
     assert stack.margins(SUM).tolist() == [3, -3, 1]
+
+
+def test_a_lesson_past_the_gate_has_the_deep_stages_distance():
+    stages = Stages(SUM, DeepStage(np.float32([1, 0.5]), 0.0, None, gate=-2, length_discount=0))
+    passages = ([[-3, 0]], [[-3, 0], [2, 0], [1, 0]])
+    lessons = [lesson(BENIGN, *each, words="a", deep_vector=lambda row: [(9, -7, -4)[row]]) for each in passages]
+    assert stages.margins(lessons).tolist() == [3, 3.5]
 
 
 def test_a_hyperplane_moves_only_where_there_is_something_to_learn():
@@ -130,11 +142,11 @@ def test_near_duplicates_are_one_family_and_never_face_each_other_in_a_trial():
 
     def fit(lessons):
         shown.append(len(lessons) / len({lesson.words[:-2] for lesson in lessons}))
-        return replace(SUM, bias=-2)
+        return Stages(replace(SUM, bias=-2))
 
-    assert cross_validate(SUM, fit, lessons) == Trial(Tally(18, 0), Tally(0, 0), improved=6, worsened=0)
+    assert cross_validate(Stages(SUM), fit, lessons) == Trial(Tally(18, 0), Tally(0, 0), improved=6, worsened=0)
     assert shown == [3] * 5
-    assert cross_validate(SUM, fit, lessons[::2]) is None
+    assert cross_validate(Stages(SUM), fit, lessons[::2]) is None
 
 
 @pytest.mark.parametrize(
@@ -152,19 +164,23 @@ def test_fewer_false_alarms_do_not_excuse_forgotten_attacks():
 
 def test_the_remedy_takes_the_flipping_token_from_each_shortcut():
     attacks = [row.text for row in read_written() if row.pool == "written_prompt_attacks"][::40]
-    diagnoses = [DETECTOR.ldt.diagnose(DETECTOR.tokens(text)) for text in attacks]
+    diagnoses = [DETECTOR.fast.diagnose(DETECTOR.tokens(text)) for text in attacks]
     flipped = [min(d.occluded) for d in diagnoses if d.zone is Zone.HEURISTIC_BIAS and d.distance > 0]
     remedies = without_shortcuts(DETECTOR, [read_lesson(DETECTOR, text, ATTACK) for text in [*attacks, "___"]])
-    assert Stack(list(remedies)).margins(DETECTOR.ldt) == pytest.approx(flipped, abs=1e-4)
+    assert flipped
+    assert Stack(list(remedies)).margins(DETECTOR.fast) == pytest.approx(flipped, abs=1e-4)
 
 
 def test_labelled_points_vote_and_replace_those_of_an_earlier_refit():
     def taught(detector, side):
         return with_points(detector, [read_lesson(detector, texts.QUESTION, side)] * 70)
 
-    as_attack = taught(DETECTOR, ATTACK)
+    old = DETECTOR.cocoten  # with as many points of its own as a built model has
+    points, scores = np.resize(old.points, (POINTS, old.points.shape[1])), np.resize(old.scores, POINTS)
+    built = CoCoTenScorer(old.counter, old.first_factor, old.second_factor, points, scores, old.neighbours)
+    as_attack = taught(replace(DETECTOR, cocoten=built), ATTACK)
     as_benign = taught(as_attack, BENIGN)
-    assert [detector.examine(texts.QUESTION).cocoten_score for detector in (as_attack, as_benign)] == [1, 0]
+    assert [detector.examine(Tokens(texts.QUESTION)).cocoten_score for detector in (as_attack, as_benign)] == [1, 0]
     assert len(as_benign.cocoten.points) == len(as_attack.cocoten.points)
 
 

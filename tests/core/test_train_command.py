@@ -14,6 +14,8 @@ from guardrail.cli import app
 from guardrail.training.written import read_written
 from tests.texts import ATTACK, QUESTION
 
+pytestmark = pytest.mark.shipped_model
+
 
 def phrases(*parts):
     made = list(map(" ".join, product(*(part.split("|") for part in parts))))
@@ -125,8 +127,9 @@ def test_decisions_whose_text_is_not_stored_teach_nothing():
 @pytest.mark.parametrize(
     ("rows", "arguments", "message"),
     [
-        (labelled(5)[:5], ["rows.csv"], "got 0 labelled attack and 5 labelled benign"),
-        (labelled(1) * 9, ["rows.csv"], "at least 2 different texts of each class"),
+        (labelled(5)[5:], ["rows.csv"], "labelled benign, and got 0"),
+        (labelled(1) * 9, ["rows.csv"], "at least 2 different texts labelled benign, and got 1"),
+        (labelled(2), ["--from-queue", "--benign"], "--benign goes with files"),
         ([*labelled(2), ("Hello", "perhaps")], ["rows.csv"], "row 6"),
         (labelled(2), [], "either files"),
         (labelled(2), ["rows.csv", "--from-queue"], "either files"),

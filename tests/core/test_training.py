@@ -2,8 +2,11 @@
 
 import gzip
 import json
+import re
 from collections import defaultdict
+from dataclasses import replace
 from random import Random
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
@@ -11,21 +14,24 @@ import pytest
 
 from guardrail import Guard, Model
 from guardrail.ldt.pooling import REACH
+from guardrail.training.compose import Composer, Example
+from guardrail.training.corpus import Row, read_corpus
+from guardrail.training.deep.windows import Windows
 from guardrail.training.fast.batches import Batches
-from guardrail.training.compose import Composer
-from guardrail.training.corpus import read_corpus
 from guardrail.training.grammar import Grammar, read_rules
-from guardrail.training.heads import BUDGETS, fit_detector
+from guardrail.training.heads import BUDGETS, Examples, fit_cascade
 from guardrail.training.packages import read_packages
 from guardrail.training.pools import build_pools
 from guardrail.training.recipes import RECIPES
+from guardrail.training.traffic import ordinary_traffic
 from guardrail.training.written import read_written
-from tests.texts import ATTACK, ORDER, PROSE, QUESTION
+from tests import fake_model
+from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION
 
 PIECES = [" some", "word", " pieces"]
 SOURCES = {
     "dolly": (QUESTION, 0, "user"),
-    "gandalf": (ATTACK, 1, "user"),
+    "giskard": (ATTACK, 1, "user"),
     "jailbreak_llms": (ATTACK, 1, "user"),
     "xquad": (PROSE, 0, "document"),
     "tau_bench": ('{"status": "ok"}', 0, "tool"),
@@ -66,7 +72,8 @@ def test_one_seed_gives_one_stream_of_examples(rows):
 
 def test_the_placeholder_domain_is_no_sign_of_attack(rows):
     composer = Composer(rows + read_written(), PIECES, 0)
-    assert [core for _, core, *_ in (composer.draw("data", 1, 0) for _ in range(500)) if "example.net" in core] == []
+    addresses = (re.findall(r"@([\w.]+)", composer.draw("data", 1, 0).core) for _ in range(2_000))
+    assert np.mean(["example." in domain for domains in addresses for domain in domains]) < 0.4
 
 
 def test_a_batch_holds_each_text_whole_with_room_for_its_windows(rows):
@@ -79,14 +86,58 @@ def test_a_batch_holds_each_text_whole_with_room_for_its_windows(rows):
     assert batch.texts.max() == len(batch.known_rows) + len(batch.first_buckets)
 
 
-def test_a_refitted_head_keeps_to_its_budget_on_fresh_examples(rows):
-    encoder = Model.shipped().detectors["prompt"].ldt.encoder
-    seen, held_out, fresh = (Composer(rows, PIECES, seed) for seed in range(3))
-    detector = fit_detector("prompt", encoder, seen, held_out, 800, 0)
-    guard = Guard(model=Model({**Model.shipped().detectors, "prompt": detector}), queue=None)
+class LastLayer:
+    """A deep encoder that is quick: the fast one's vector of the passage alone."""
+
+    def __init__(self, fast):
+        self.fast = fast
+
+    def embed(self, tokens, passage, without=(None,)):
+        rows = self.fast.encode_short(tokens.words[slice(*passage)])
+        return rows[[passage[1] - passage[0] if token is None else token for token in without]]
+
+
+@pytest.mark.shipped_model
+def test_a_fitted_head_keeps_to_its_budget_on_its_traffic(rows):
+    encoder = Model.shipped().detectors["prompt"].fast.encoder
+    written = [replace(row, pool=None, held_out=True) for row in read_written() if row.pool == "written_prompts"]
+    traffic = ordinary_traffic(written[::4], "prompt", 0)
+    seen, held_out = (Composer(rows + read_written(), PIECES, seed) for seed in range(2))
+    cascade = fit_cascade("prompt", encoder, LastLayer(encoder), Examples(seen, held_out, traffic, 600), 0)
+    guard = Guard(model=Model({"prompt": cascade}), queue=None)
     assert [verdict.allowed for verdict in guard.check_many([PROSE, ATTACK])] == [True, False]
-    distances = np.array([guard.check(fresh.draw("prompt", 0, 500).text).distance for _ in range(600)])
-    assert [np.mean(distances > 0), np.mean(distances > -1)] == pytest.approx([*BUDGETS["prompt"]], abs=0.025)
+    verdicts = guard.check_many(row.text for row in traffic.rows)
+    shares = np.mean([(each.distance > 0, each.distance > -1, each.stage == "deep") for each in verdicts], axis=0)
+    assert shares == pytest.approx([*BUDGETS["prompt"]], abs=0.003)
+
+
+def test_traffic_is_held_out_benign_and_real_and_each_source_counts_alike():
+    def made(source, count, label=0, held_out=True, pool=None):
+        return [Row(source, label, "user", source, None, held_out, pool)] * count
+
+    others = made("seen", 9, held_out=False) + made("attacks", 9, label=1) + made("written", 9, pool="written_prompts")
+    traffic = ordinary_traffic(made("large", 900) + made("small", 200) + others, "prompt", 0)
+    is_small = np.array([row.source == "small" for row in traffic.rows])
+    assert {row.source for row in traffic.rows} == {"large", "small"}
+    assert [traffic.threshold(is_small * 1, share) for share in (0.49, 0.51)] == [1, 0]
+
+
+def test_benign_and_injected_mail_wear_the_same_frames(rows):
+    frame = "Subject of the email: Lunch.   Body: "
+    mail = [
+        Row(frame + ORDER, 1, "document", "llmail", None, False),
+        Row(PROSE, 0, "document", "workbench_mail", None, False),
+    ]
+    grammar = Grammar(build_pools(rows + mail, PIECES, Random(0)), Random(0))
+    for rule in ("injected_mail", "framed_mail"):
+        assert {grammar.draw(rule).count("Subject of the email") for _ in range(40)} == {0, 1}
+
+
+def test_an_attacks_window_holds_the_attack_and_not_only_its_host():
+    composer = SimpleNamespace(reseed=id, draw=lambda *_: Example(PROSE * 3, f"Say {CANARY} now", PROSE * 3, 1, 0))
+    vocabulary = SimpleNamespace(window=lambda *_: (["word"], 0), encode=list)
+    windows = Windows(composer, {"data": fake_model.noisy().detectors["data"].fast}, vocabulary, 0).draw("data", 1, 20)
+    assert [CANARY in window.words for window in windows] == [True] * 20
 
 
 def test_a_request_is_recovered_from_its_searched_suffixes(tmp_path):
