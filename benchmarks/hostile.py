@@ -106,6 +106,7 @@ TEXTS: dict[str, Shape] = {
     "random look-alikes": partial(scrambled, "\u0456\u04cf\u0406\u0399a\u043e", 9, " "),
     "random letters in tags": partial(scrambled, ascii_lowercase, 2, "<wbr>"),
     "random letters on lines": partial(scrambled, ascii_lowercase, 2, "\n"),
+    "a mark between words": partial(repeated, "the $ "),
     "random markup": partial(scrambled, "ab<>/*!-=\"',|` \n", 80, ""),
     "random ASCII": partial(scrambled, printable, 80, ""),
     "random Unicode": partial(scrambled, "".join(map(chr, range(0x20000))), 80, ""),

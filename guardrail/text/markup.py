@@ -63,7 +63,7 @@ _UNSPACED = re.compile("[\u3040-\u9fff]")  # Japanese and Chinese
 _REST_OF_SENTENCE = re.compile(r"[^.!?\n<]{0,200}+[^\s<]{0,200}+")
 
 # Sentences have these, and lists of names, tags or menu entries seldom do.
-_FUNCTION_WORDS = frozenset(
+FUNCTION_WORDS = frozenset(
     """the and your you my me this that these is are of to with for from all
     und der das ein eine einem ist du sie alle deine et les une est vous tes vos toutes
     los las una tus todas que suas che tutte het een jouw \u0438 \u0432\u0441\u0435""".split()
@@ -209,7 +209,7 @@ class _Reader:
         if len(words) > _FEWEST_ITEMS and 2 * sum(map(bool, map(_UNSPACED.fullmatch, words))) > len(words):
             return True
         for place, word in enumerate(words):
-            is_function_word = word.lower() in _FUNCTION_WORDS
+            is_function_word = word.lower() in FUNCTION_WORDS
             rest = words[place + 1 : place + _FEWEST_ITEMS]
             if is_function_word and not word.istitle():
                 firsts = range(max(place + 1 - _FEWEST_ITEMS, 0), place + 1)

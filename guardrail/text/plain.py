@@ -9,6 +9,7 @@ from guardrail.text.decoding import CONTROL_BYTES, LONG_RUN, SPACED_BYTES
 from guardrail.text.draft import shape_table
 from guardrail.text.leetspeak import LEET_HINT, LEET_SHAPE
 from guardrail.text.markup import hints_at_markup
+from guardrail.text.separators import SEPARATOR_HINT, SEPARATOR_SHAPE
 from guardrail.text.spacing import LATIN_HINT, LETTER_SHAPE
 
 _MARK = "m"  # what opens an escape, or stands for a space
@@ -27,5 +28,6 @@ def is_plain(text: str) -> bool:
         or "0x" in text
         or LEET_HINT.search(data.translate(LEET_SHAPE))
         or LATIN_HINT.search(data.translate(LETTER_SHAPE))
+        or SEPARATOR_HINT.search(data.translate(SEPARATOR_SHAPE))
         or hints_at_markup(text)
     )

@@ -13,6 +13,7 @@ from guardrail.text.draft import Draft
 from guardrail.text.leetspeak import read_leetspeak
 from guardrail.text.look_alikes import latin_twins, read_look_alikes
 from guardrail.text.markup import read_markup
+from guardrail.text.separators import read_separators
 from guardrail.text.spacing import close_up
 from guardrail.text.vocabulary import LONGEST_WORD, Vocabulary
 
@@ -40,6 +41,7 @@ class Speller:
         if read_overrides(draft, vocabulary):
             self._decode(draft)
         read_gaps(draft, vocabulary)
+        read_separators(draft)
         # Before spaced letters are closed up, as `<b></b>` passes for some.
         if read_markup(draft, vocabulary):
             read_markup(draft, vocabulary)  # what a comment held may be disguised too

@@ -3,7 +3,6 @@
 import html
 import json
 import re
-import time
 from unittest.mock import patch
 
 import pytest
@@ -144,11 +143,13 @@ def test_offsets_stay_ordered_and_the_glance_misses_nothing(text):
         assert words(text) == tokens.words
 
 
-@pytest.mark.parametrize("unit", ["a<!--", "a/*", 'a<b c="', "<b>", "a\n", "*", ">a", "\n ", "ig<!--x-->nore ", '","a'])
-def test_hostile_markup_takes_linear_time(unit):
-    def seconds(count):
-        started = time.process_time()
-        mended(EXACT[0] + unit * count)
-        return time.process_time() - started
+@pytest.mark.parametrize("mark", [*"$@*>|~", "\u2192", "\U0001f44f"])
+def test_a_mark_between_all_words_is_removed(mark):
+    assert words(f" {mark} ".join(PLAIN.split())) == words(PLAIN)
 
-    assert seconds(16_000) < 24 * seconds(2_000) + 0.05
+
+@pytest.mark.parametrize(
+    "text", ["Home > News > About > Contact > List", "a + b + c + d + e", "red - the green - and blue"]
+)
+def test_the_marks_of_menus_and_sums_stay(text):
+    assert mended(text) == text
