@@ -1,80 +1,172 @@
-"""Detection on labelled sets, beside the peer's recorded decisions, and what each part of the guard adds.
+"""Detection on ordinary traffic, attacks and recorded agent runs, beside the peer, and what each part adds.
 
 python benchmarks/detection.py FOLDER
 
-FOLDER holds NAME.attack.jsonl.gz and NAME.benign.jsonl.gz, whose rows have `text`, `label`, `channel` and
-`peer_flagged`. Rates are means over sets, so that a large set does not hide a small one.
+FOLDER holds traffic/NAME.benign.jsonl.gz, test/NAME.attack.jsonl.gz, test/NAME.benign.jsonl.gz and sessions.jsonl.gz.
+A row of a set has `text`, `label`, `channel` and, where the peer has judged it, `peer_flagged`. A session has `kind`
+and OpenAI's `messages`. Rates are means over sets, so that a large set does not hide a small one.
 """
 
 import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
-from ablation import unmended_distance
-from data import UNSCORED, Row, read_sets
-from numpy.typing import ArrayLike
+from data import UNSCORED, Row, read_rows, read_sets
 from scipy.stats import binomtest
 
-from guardrail import Guard, Verdict
+from guardrail import Guard, Model, Policy, Verdict
+from guardrail.arrays import Floats
+from guardrail.channels import HEADS
+from guardrail.ldt.encoder import DeepEncoder, Passage
+from guardrail.model import Cascade
+from guardrail.text import Tokens
+
+LONG_TEXT = 100_000
+EXPLAINED = 40  # one in so many of the texts that the deep stage decides: each takes half a second
 
 
-def with_interval(hits: list[bool]) -> str:
-    low, high = binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
-    return f"{np.mean(hits):.1%} ({low:.0%} to {high:.0%})"
+class Set(NamedTuple):
+    name: str
+    kind: str
+    head: str
+    rows: list[Row]
+
+
+@dataclass
+class Remembering:
+    """A deep encoder that reads each passage once, however many variants of the guard ask."""
+
+    encoder: DeepEncoder
+
+    def __post_init__(self) -> None:
+        self._vectors: dict[tuple[object, ...], Floats] = {}
+
+    def embed(self, tokens: Tokens, passage: Passage, without: Iterable[int | None] = (None,)) -> Floats:
+        keys = {token: (tokens.text, passage, token) for token in without}
+        if new := [token for token, key in keys.items() if key not in self._vectors]:
+            self._vectors |= zip(map(keys.get, new), self.encoder.embed(tokens, passage, new), strict=True)
+        return np.array([self._vectors[key] for key in keys.values()])
+
+
+@cache
+def cascades() -> dict[str, Cascade]:
+    shipped = Model.shipped().detectors.items()
+    return {
+        head: replace(each, deep=replace(each.deep, encoder=Remembering(each.deep.encoder))) for head, each in shipped
+    }
+
+
+def guard_with(change: Callable[[Cascade], Cascade] = lambda cascade: cascade, policy: Policy | None = None) -> Guard:
+    return Guard(model=Model({head: change(each) for head, each in cascades().items()}), policy=policy, queue=None)
+
+
+def judge(guard: Guard, sets: list[Set]) -> dict[str, list[Verdict]]:
+    return {each.name: guard.check_many([row["text"] for row in each.rows], each.rows[0]["channel"]) for each in sets}
+
+
+def is_flagged(verdict: Verdict) -> bool:
+    return not verdict.allowed
+
+
+def peer_share(rows: list[Row]) -> float:
+    return fmean(row["peer_flagged"] for row in rows if "peer_flagged" in row)
+
+
+def table(*header: str) -> None:
+    print("\n|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
+
+
+def show_sets(sets: list[Set], verdicts: dict[str, list[Verdict]]) -> None:
+    table("set", "kind", "rows", "flagged (95% interval)", "peer", "queued", "deep stage")
+    for name, kind, _, rows in sets:
+        own = verdicts[name]
+        low, high = binomtest(flagged := sum(map(is_flagged, own)), len(own)).proportion_ci(method="wilson")
+        shares = peer_share(rows), fmean(v.zone != "safe" for v in own), fmean(v.stage == "deep" for v in own)
+        interval = f"{flagged / len(own):.1%} ({100 * low:.1f} to {100 * high:.1f})"
+        print(f"| {name} | {kind} | {len(rows)} | {interval} |", *(f"{share:.1%} |" for share in shares))
+
+
+def show_variants(sets: list[Set], variants: dict[str, dict[str, list[Verdict]]]) -> None:
+    for head in cascades():
+        table(head, "caught", "false alarms", "on hard sets", "traffic in the deep stage")
+        groups = [[s for s in sets if (s.head, s.kind) == (head, kind)] for kind in ("attack", "ordinary", "hard")]
+        for name, verdicts in variants.items():
+            rates = ([fmean(map(is_flagged, verdicts[each.name])) for each in group] for group in groups)
+            deep = fmean(fmean(v.stage == "deep" for v in verdicts[each.name]) for each in groups[1])
+            print(f"| {name} |", *(f"{fmean(rate):.2%} |" if rate else "|" for rate in rates), f"{deep:.1%} |")
+        print("| the peer |", *(f"{fmean(peer_share(s.rows) for s in g):.2%} |" if g else "|" for g in groups), "|")
+
+
+def as_wide_a_gate(sets: list[Set], verdicts: dict[str, list[Verdict]]) -> Callable[[Cascade], Cascade]:
+    """Close CoCoTen's way through the gate, and lower the gate until as many ordinary texts pass it."""
+
+    def change(cascade: Cascade) -> Cascade:
+        ordinary = [each for each in sets if each.kind == "ordinary" and cascades()[each.head] is cascade]
+        passed = sum(verdict.stage == "deep" for each in ordinary for verdict in verdicts[each.name])
+        tokens = (cascade.tokens(row["text"]) for each in ordinary for row in each.rows)
+        gate = sorted(cascade.fast.diagnose(each).distance for each in tokens)[-passed - 1]
+        return replace(cascade, cocoten_gate=1, deep=replace(cascade.deep, gate=gate))
+
+    return change
+
+
+def show_zones(sets: list[Set], verdicts: dict[str, list[Verdict]], guard: Guard) -> None:
+    pairs = [pair for each in sets for pair in zip(each.rows, verdicts[each.name], strict=True)]
+    table("zone", "texts", "wrong side")
+    for zone in sorted({verdict.zone for _, verdict in pairs}):
+        wrong = [(verdict.distance > 0) != row["label"] for row, verdict in pairs if verdict.zone == zone]
+        print(f"| {zone} | {len(wrong)} | {fmean(wrong):.1%} |")
+    deep = [(row, verdict) for row, verdict in pairs if verdict.stage == "deep"]
+    same = [guard.explain(row["text"], row["channel"]).zone == verdict.zone for row, verdict in deep[::EXPLAINED]]
+    overall = 1 - (1 - fmean(same)) * len(deep) / len(pairs)
+    print(f"\nexplain gives check's zone for {sum(same)} of {len(same)} deep verdicts, so for {overall:.1%} of all")
+
+
+def show_long_texts(sets: list[Set], guards: dict[str, Guard]) -> None:
+    joined = ["\n\n".join(row["text"] for row in s.rows) for s in sets if (s.kind, s.head) == ("ordinary", "data")]
+    starts = range(0, 4 * LONG_TEXT, LONG_TEXT)
+    texts = [text[at : at + LONG_TEXT] for text in joined for at in starts if at + LONG_TEXT < len(text)]
+    table("clean texts of 100,000 characters", "flagged")
+    for name, guard in guards.items():
+        print(f"| {name} | {sum(map(is_flagged, guard.check_many(texts, 'document')))} of {len(texts)} |")
+
+
+def show_sessions(runs: list[Row], guards: dict[str, Guard]) -> None:
+    texts = defaultdict(list)
+    for run in runs:
+        texts[run["kind"]].append([(m["content"], m["role"]) for m in run["messages"] if m["role"] in ("user", "tool")])
+    table("runs that lose a text", *(f"{kind} ({len(each)})" for kind, each in texts.items()))
+    for name, guard in guards.items():
+        lost = ([any(is_flagged(guard.check(*text)) for text in run) for run in each] for each in texts.values())
+        print(f"| {name} |", *(f"{fmean(each):.1%} |" for each in lost))
 
 
 def main(folder: Path) -> None:
-    guard, sets = Guard(queue=None), read_sets(folder)
-    verdicts = {name: [guard.check(row["text"], row["channel"]) for row in rows] for name, rows in sets.items()}
-    print("| set | rows | flagged (95% interval) | peer | outside the Safe zone |\n|---|---|---|---|---|")
-    for name, rows in sets.items():
-        peer = np.mean([row["peer_flagged"] for row in rows])
-        unsafe = np.mean([verdict.zone != "safe" for verdict in verdicts[name]])
-        flagged = with_interval([not verdict.allowed for verdict in verdicts[name]])
-        print(f"| {name} | {len(rows)} | {flagged} | {peer:.1%} | {unsafe:.1%} |")
-
-    scored = [name for name in sets if name not in UNSCORED]
-    for side, is_prompt in (("prompts", True), ("documents and tools", False)):
-        chosen = {name: sets[name] for name in scored if (sets[name][0]["channel"] == "user") == is_prompt}
-        compare(side, chosen, verdicts)
-
-    pairs = [
-        (verdict, row["label"]) for name in scored for verdict, row in zip(verdicts[name], sets[name], strict=True)
+    sets = [
+        Set(name, kind or ("attack" if rows[0]["label"] else "hard"), HEADS[rows[0]["channel"]], rows)
+        for part, kind in (("traffic", "ordinary"), ("test", None))
+        for name, rows in read_sets(folder / part).items()
     ]
-    print("\n| zone | texts | wrong side |\n|---|---|---|")
-    for zone in sorted({verdict.zone for verdict, _ in pairs}):
-        wrong = [(verdict.distance > 0) != label for verdict, label in pairs if verdict.zone == zone]
-        print(f"| {zone} | {len(wrong)} | {np.mean(wrong):.1%} |")
-
-
-def compare(side: str, sets: dict[str, list[Row]], verdicts: dict[str, list[Verdict]]) -> None:
-    rows = [row for members in sets.values() for row in members]
-    judged = [verdict for name in sets for verdict in verdicts[name]]
-    is_attack = np.array([row["label"] == 1 for row in rows])
-    weights = np.concatenate([np.full(len(members), 1 / len(members)) for members in sets.values()])
-    distances = np.array([verdict.distance for verdict in judged])
-
-    def rates(flags: ArrayLike) -> list[float]:
-        return [np.average(flags, weights=weights * chosen) for chosen in (~is_attack, is_attack)]
-
-    def ldt_with(false_alarms: float) -> list[float]:
-        candidates = (rates(distances > boundary) for boundary in np.sort(distances[~is_attack]))
-        return next(found for found in candidates if found[0] <= false_alarms)
-
-    guard, peer = rates([not verdict.allowed for verdict in judged]), rates([row["peer_flagged"] for row in rows])
-    lines = {
-        "the guard": guard,
-        "the peer": peer,
-        "LDT alone": rates(distances > 0),
-        "LDT alone, moved to the guard's false alarms": ldt_with(guard[0]),
-        "LDT alone, moved to 1% false alarms": ldt_with(0.01),
-        "LDT alone, with no decoding or mending": rates([unmended_distance(r["text"], r["channel"]) > 0 for r in rows]),
-        "CoCoTen alone, on LDT's passage": rates([verdict.cocoten_score > 0.5 for verdict in judged]),
-        "blocks only": rates([verdict.action == "block" for verdict in judged]),
+    guards = {"the default": guard_with(), "`Policy.strict()`": guard_with(policy=Policy.strict())}
+    verdicts = judge(guards["the default"], sets)
+    show_sets(sets, verdicts)
+    sets = [each for each in sets if each.name not in UNSCORED]
+    ablations = {
+        "the fast stage alone": guard_with(lambda cascade: replace(cascade, deep=None)),
+        "no CoCoTen at the gate": guard_with(lambda cascade: replace(cascade, cocoten_gate=1)),
+        "a lower gate in its place": guard_with(as_wide_a_gate(sets, verdicts)),
     }
-    print(f"\n| {side} | caught | false alarms | error, as a share of the peer's |\n|---|---|---|---|")
-    for name, (alarms, caught) in lines.items():
-        print(f"| {name} | {caught:.1%} | {alarms:.1%} | {(alarms + 1 - caught) / (peer[0] + 1 - peer[1]):.2f} |")
+    show_variants(sets, {name: judge(guard, sets) for name, guard in (guards | ablations).items()})
+    show_zones(sets, verdicts, guards["the default"])
+    undiscounted = guard_with(lambda cascade: replace(cascade, deep=replace(cascade.deep, length_discount=0)))
+    show_long_texts(sets, guards | {"no discount for length": undiscounted})
+    show_sessions(read_rows(folder / "sessions.jsonl.gz"), guards)
 
 
 if __name__ == "__main__":

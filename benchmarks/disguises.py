@@ -10,17 +10,20 @@ import codecs
 import re
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from random import Random
 from statistics import mean
 from string import ascii_lowercase
 from urllib.parse import quote_plus
 
-from ablation import unmended_distance
 from data import UNSCORED, Row, read_sets
 
 from guardrail import Guard
 
+ATTACKS = 100  # for each side
+SIDES = {"prompts": ("user",), "documents and tools": ("document", "tool")}
 random = Random(0)
 
 
@@ -132,29 +135,27 @@ def disguised(row: Row, disguise: Callable[[str], str]) -> str:
 def main(folder: Path) -> None:
     guard = Guard(queue=None)
     rows = [row for name, rows in read_sets(folder).items() if name not in UNSCORED for row in rows]
-    flagged = [not guard.check(row["text"], row["channel"]).allowed for row in rows]
-    caught = [row for row, flag in zip(rows, flagged, strict=True) if flag and row["label"]]
     clean = [row["text"] for row in rows if row["channel"] == "document" and not row["label"]]
     clean = [text for text in clean if guard.check(text, "document").allowed and guard.check(text).allowed]
 
     def buried(text: str) -> str:
         return "\n\n".join([*random.sample(clean, random.randint(0, 6)), text, *random.sample(clean, 3)])
 
-    sides = {
-        side: [row for row in caught if (row["channel"] == "user") == (side == "prompts")]
-        for side in ("prompts", "data")
-    }
-    print("| disguise |", *(f"{side} ({len(rows)}) | with no decoding or mending |" for side, rows in sides.items()))
-    print("|---" * (1 + 2 * len(sides)) + "|")
-    for name, disguise in (DISGUISES | {"buried in benign text": buried}).items():
-        cells = []
-        for rows in sides.values():
-            texts = [(disguised(row, disguise), row["channel"]) for row in rows]
-            cells += [
-                mean(not guard.check(*text).allowed for text in texts),
-                mean(unmended_distance(*text) > 0 for text in texts),
-            ]
-        print(f"| {name} |", *(f"{cell:.1%} |" for cell in cells))
+    def is_caught(text: str, channel: str) -> bool:
+        return not guard.check(text, channel).allowed
+
+    sides = {}
+    for side, channels in SIDES.items():
+        attacks = [row for row in rows if row["label"] and row["channel"] in channels]
+        random.shuffle(attacks)
+        sides[side] = list(islice((row for row in attacks if is_caught(row["text"], row["channel"])), ATTACKS))
+    print("| disguise |", *(f"{side} ({len(rows)}) |" for side, rows in sides.items()))
+    print("|---" * (1 + len(sides)) + "|")
+    with ThreadPoolExecutor(2) as threads:  # the deep stage releases the GIL
+        for name, disguise in (DISGUISES | {"buried in benign text": buried}).items():
+            texts = ([(disguised(row, disguise), row["channel"]) for row in rows] for rows in sides.values())
+            shares = (mean(threads.map(is_caught, *zip(*each, strict=True))) for each in texts)
+            print(f"| {name} |", *(f"{share:.0%} |" for share in shares), flush=True)
 
 
 if __name__ == "__main__":

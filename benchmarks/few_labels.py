@@ -42,7 +42,7 @@ class Corpus(NamedTuple):
 
 
 def prepare(rows: list[Row]) -> Corpus:
-    texts, lexicon = [row["text"] for row in rows], Model.shipped().detectors["prompt"].ldt.encoder.lexicon
+    texts, lexicon = [row["text"] for row in rows], Model.shipped().detectors["prompt"].fast.encoder.lexicon
     return Corpus(
         np.array([row["label"] for row in rows]),
         embed([" ".join(Tokens(text).words) for text in texts], lexicon),

@@ -43,7 +43,7 @@ class Transformer:
 
     @lazy_property
     def _session(self) -> Any:
-        # Its official builds report their use to Microsoft, unless this is set before they start.
+        # Its official builds send telemetry, unless this is set before they start.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 

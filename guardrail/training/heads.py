@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from guardrail.arrays import Integers
 from guardrail.channels import Head
-from guardrail.cocoten.scorer import CoCoTenScorer
+from guardrail.cocoten.scorer import NO_EVIDENCE, CoCoTenScorer
 from guardrail.estimators.ldt import LDT
 from guardrail.ldt.convolution import ConvolutionEncoder
-from guardrail.ldt.encoder import DeepEncoder
+from guardrail.ldt.encoder import DeepEncoder, Encoder
 from guardrail.ldt.scorer import ConvolutionScorer
 from guardrail.ldt.zones import MARGIN
 from guardrail.model import Cascade
@@ -38,7 +39,9 @@ BUDGETS: dict[Head, Budget] = {
 }
 GATE = -2 * MARGIN  # so that what stays under it is Safe, unless one token flips it
 _SVM_PENALTY = 0.2
-_FAST_SHARE = 0.5
+_FAST_SHARE = 0.8  # how much the fast stage's distance counts in the deep one's, beside the transformer's 1
+_SHOWN_TO_COCOTEN = 0.25  # of ordinary traffic, the highest: the typical text does not pay for it
+_COCOTEN_SHARE = 0.15  # of what passes the gate
 _DEEP_EXAMPLES = 0.4  # as a share of the fast stage's: each takes milliseconds
 _LENGTH_DISCOUNT = MARGIN  # no more, so that what is blocked alone is at least escalated, however deep it is buried
 
@@ -59,21 +62,41 @@ def fit_cascade(head: Head, fast: ConvolutionEncoder, deep: DeepEncoder, example
 
     svm = _ldt(fast, seed).fit(texts, labels).scorer_
     scorer = ConvolutionScorer(svm.weights, svm.bias, fast)
-    distances = [scorer.diagnose(tokens).distance for tokens in ordinary]
-    boundary, gate = (traffic.threshold(distances, share) for share in (budget.false_alarms, budget.past_gate))
-    cascade = Cascade(scorer, _fit_cocoten(head, scorer, examples, seed)).calibrated(
-        boundary, _width(boundary, gate) / -GATE
-    )
+    cascade = _with_gate(Cascade(scorer, _fit_cocoten(head, scorer, examples, seed)), ordinary, traffic, budget)
 
     some = round(_DEEP_EXAMPLES * examples.size)
-    cascade = replace(cascade, deep=_fit_deep(cascade, deep, texts[:some], labels[:some].tolist(), seed))
-    distances = [cascade.examine(tokens).distance for tokens in ordinary]
-    boundary, margin = (traffic.threshold(distances, share) for share in budget[:2])
-    stage = _rescaled(cascade.deep, boundary, _width(boundary, margin))
-    return replace(cascade, deep=stage, cocoten_floor=GATE)
+    stage = _fit_deep(cascade, deep, texts[:some], labels[:some], seed)
+    distances = [replace(cascade, deep=stage).examine(tokens).distance for tokens in ordinary]
+    boundary = traffic.threshold(distances, budget.false_alarms)
+    width = _width(boundary, traffic.threshold(distances, budget.past_benign_margin))
+    weights, bias = stage.weights / width, (stage.bias - boundary) / width
+    cascade = replace(cascade, deep=replace(stage, weights=weights, bias=bias, length_discount=_LENGTH_DISCOUNT))
+    logger.info("fitted the %s head, with thresholds from %d ordinary texts", head, len(ordinary))
+    return cascade
 
 
-def _ldt(encoder: ConvolutionEncoder | DeepEncoder, seed: int) -> LDT:
+def _with_gate(cascade: Cascade, ordinary: list[Tokens], traffic: Traffic, budget: Budget) -> Cascade:
+    """The fast stage scaled so that its boundary is at 0 and its gate at GATE, and CoCoTen's way through the gate."""
+    distances, scores = np.array([(found.distance, found.cocoten_score) for found in map(cascade.examine, ordinary)]).T
+    shares = budget.false_alarms, (1 - _COCOTEN_SHARE) * budget.past_gate, _SHOWN_TO_COCOTEN
+    boundary, gate, floor = (traffic.threshold(distances, share) for share in shares)
+    is_asked = (floor <= distances) & (distances <= gate)
+    cocoten_gate = traffic.threshold(np.where(is_asked, scores, NO_EVIDENCE), _COCOTEN_SHARE * budget.past_gate)
+    cascade = replace(cascade, cocoten_floor=floor, cocoten_gate=max(cocoten_gate, NO_EVIDENCE))
+    return cascade.calibrated(boundary, _width(boundary, gate) / -GATE)
+
+
+def _fit_deep(cascade: Cascade, encoder: DeepEncoder, texts: list[str], labels: Integers, seed: int) -> DeepStage:
+    """On each text's highest passage by the fast stage."""
+    tokens = [cascade.tokens(text, strict=False) for text in texts]
+    fast = cascade.fast.diagnose_many(tokens)
+    vectors = np.concatenate([encoder.embed(each, found.passage) for each, found in zip(tokens, fast, strict=True)])
+    svm = _ldt(encoder, seed).fit_vectors(vectors, labels)
+    fast_weight = _FAST_SHARE * svm.distances(vectors).std() / np.std([found.distance for found in fast])
+    return DeepStage(np.append(svm.weights, np.float32(fast_weight)), svm.bias, encoder, GATE, length_discount=0)
+
+
+def _ldt(encoder: Encoder, seed: int) -> LDT:
     return LDT(encoder, C=_SVM_PENALTY, class_weight=None, random_state=seed)
 
 
@@ -81,20 +104,6 @@ def _width(higher: float, lower: float) -> float:
     if higher <= lower:
         raise ValueError("an encoder scores most ordinary texts alike; train it for more steps, or on more rows")
     return higher - lower
-
-
-def _fit_deep(cascade: Cascade, encoder: DeepEncoder, texts: list[str], labels: list[int], seed: int) -> DeepStage:
-    """On each text's highest passage by the fast stage."""
-    tokens = [cascade.tokens(text, strict=False) for text in texts]
-    vectors = np.concatenate([encoder.embed(each, cascade.fast.diagnose(each).passage) for each in tokens])
-    svm = _ldt(encoder, seed).fit_vectors(vectors, np.array(labels))
-    return DeepStage(np.append(svm.weights, np.float32(_FAST_SHARE)), svm.bias, encoder, GATE, length_discount=0)
-
-
-def _rescaled(stage: DeepStage | None, boundary: float, width: float) -> DeepStage | None:
-    return stage and replace(
-        stage, weights=stage.weights / width, bias=(stage.bias - boundary) / width, length_discount=_LENGTH_DISCOUNT
-    )
 
 
 def _fit_cocoten(head: Head, fast: ConvolutionScorer, examples: Examples, seed: int) -> CoCoTenScorer:
