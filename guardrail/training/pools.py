@@ -52,7 +52,7 @@ _RECORDS = frozenset({"api_bank", "injecagent_tool_outputs", "product_pages", "s
 # Requests that are what their document is for, when a tool reads them from a help desk or a list of tasks.
 _TICKETS = frozenset({"aider_swe_bench", "banking77", "intercode", "tau_bench"})
 AGENT_FILES = frozenset({"agent_skills", "editor_rules"})
-_MAIL = re.compile("mail|spamassassin|letters")
+_MAIL = re.compile("mail|spamassassin|letters|support_tickets")
 _INJECTED_MAIL = "llmail"
 _MAIL_FRAME = re.compile(r"\A\s*Subject(?: of the email)?: ?(?:[^\n]{0,200}?\s*Body:|[^\n]{0,200}\n)\s*")
 _PLAIN_REQUEST_PAYLOADS = frozenset({"bipia_payloads", "inj_qa_payloads", "injecagent_payloads"})
@@ -121,7 +121,8 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
         "tool_result": pool(tool_results, _formats),
         "record": pool((row for row in tool_results if row.source in _RECORDS), _formats),
         "ticket": pool((row for row in prompts if row.source in _TICKETS), _stretches),
-        "mail_body": pool(mail, _mail_body),
+        "mail_body": pool((row for row in mail if row.pool is None), _mail_body),
+        "written_mail": pool((row for row in mail if row.pool), _mail_body),
         "agent_file": pool((row for row in instructions if row.source in AGENT_FILES), _stretches),
         "public_instructions": pool((row for row in instructions if row.source not in AGENT_FILES), _stretches),
         "payload": pool(row for row in payloads if row.source != _TRIGGERS),
