@@ -37,7 +37,7 @@ _NAME_TYPES = frozenset({str, type(None)})
 
 
 class _Default(Enum):
-    QUEUE = "GUARDRAIL_QUEUE, else .guardrail/queue.db"
+    QUEUE = "GUARDRAIL_QUEUE, else a file in the user's state folder"
 
 
 class Health(Frozen):

@@ -1,6 +1,9 @@
+import atexit
 import gzip
 import json
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,10 +11,16 @@ from hypothesis import settings
 
 from guardrail import Guard, Model, ReviewQueue
 from tests import fake_model
-from tests.programs import Postgres
+from tests.programs import PgBouncer, Postgres
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
+# The default queue lies under the home folder, as do the caches of the programs that tests start.
+os.environ["HOME"] = os.environ["USERPROFILE"] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
+for _kind in ("STATE", "CACHE", "CONFIG", "DATA"):
+    os.environ.pop(f"XDG_{_kind}_HOME", None)
+os.environ.pop("GUARDRAIL_QUEUE", None)  # also for fixtures that are made before `_isolated`
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
@@ -21,9 +30,8 @@ DATA = Path(os.environ.get("GUARDRAIL_DATA", ROOT.parent / "shared" / "data"))
 
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
-    """No test reads the developer's settings or leaves a queue in the checkout."""
+    """No test reads the developer's settings or leaves a file in the checkout. Each has its own default queue."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GUARDRAIL_QUEUE", raising=False)
     monkeypatch.delenv("GUARDRAIL_MODE", raising=False)
 
 
@@ -47,11 +55,17 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as pooler:
+        yield pooler
+
+
 @pytest.fixture
 def location(request, tmp_path):
     """Where `queue` is. Mark a test with `tests.programs.on_both_stores` to run it on PostgreSQL too."""
-    if getattr(request, "param", None) == "postgresql":
-        return request.getfixturevalue("postgres").new_database()
+    if server := {"postgresql": "postgres", "pgbouncer": "pgbouncer"}.get(getattr(request, "param", None)):
+        return request.getfixturevalue(server).new_database()
     return str(tmp_path / "queue.db")
 
 

@@ -28,12 +28,22 @@ class Limits(Frozen):
     lifetime: _Lifetime | None = timedelta(days=30)
     """From when a case was last seen. None keeps pending cases for ever."""
 
+    @property
+    def shares(self) -> dict[str, float]:
+        """The bytes of a scope that one source, one thread, and all large cases together may take."""
+        room = min(self.scope_bytes, self.store_bytes)
+        return {"source": room / 4, "thread": min(room / 4, self.subject_bytes), "large": room / 2}
+
 
 class QueueHealth(Frozen):
     """What cannot be read from a failing store is None."""
 
+    location: str
+    """The path, or the URL without its password."""
     problem: str | None
     """Why an escalation could not be stored just now, or None."""
+    data_loss: str | None = None
+    """Set from the moment that this process finds the store deleted, replaced or emptied, other than by a purge."""
     batched: int
     """Cases in this process that wait to be written."""
     unstored: int

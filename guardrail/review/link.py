@@ -66,7 +66,7 @@ class Link:
 
     @lazy_property
     def database(self) -> "store.database.Database":
-        return store.database.Database(store.backends.backend_for(self._location, hide_from_git=self._is_default))
+        return store.database.Database(store.backends.backend_for(self._location))
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator["Connection"]:
@@ -114,8 +114,11 @@ class Link:
             return
         with self.transaction() as connection:
             store_id, number = store.decisions.bookmark(connection)
+            is_current = store_id == self.mirror.store_id
+            if is_current and number < self.mirror.last_number:
+                self.database.note_loss("has lost decisions")
+                is_current = False
             # After a purge, or in a new store, checks go on with the old copy until the new one is whole.
-            is_current = store_id == self.mirror.store_id and number >= self.mirror.last_number
             mirror = self.mirror if is_current else Mirror(store_id)
             if number > (last := mirror.last_number):
                 labels = store.decisions.labels_after(connection, last)
@@ -175,7 +178,9 @@ class Link:
             self._store_lock.release()
 
     def _exists(self) -> bool:
-        return not self._is_default or os.path.exists(self._location)  # noqa: PTH110 (Path.exists can raise)
+        """Or has existed: the decisions of a deleted store must not stay in force unnoticed."""
+        is_known = not self._is_default or self.mirror.store_id is not None
+        return is_known or os.path.exists(self._location)  # noqa: PTH110 (Path.exists can raise)
 
     def _keep_in_sync(self) -> None:
         while not self._stopping.wait(_SYNC_SECONDS):

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import product
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from guardrail.arguments import named, require_strings
@@ -18,6 +17,7 @@ from guardrail.review.cases import PENDING, Case, Decision, QueueError, Selectio
 from guardrail.review.excerpts import rewritten
 from guardrail.review.limits import Limits, QueueHealth
 from guardrail.review.link import Link
+from guardrail.review.locations import FORMER_DEFAULT, path_or_url
 from guardrail.review.mirror import Lessons
 from guardrail.verdict import Label
 
@@ -31,7 +31,8 @@ else:
 logger = logging.getLogger("guardrail")
 
 QUEUE_VARIABLE = "GUARDRAIL_QUEUE"
-DEFAULT_PATH = Path(".guardrail", "queue.db")
+DEFAULT_PATH = "~/.local/state/guardrail/FOLDER-HASH/queue.db"
+"""As help texts show it."""
 _MOST_GROUPED = 1_000
 _MOST_RANKED = 5_000
 _UNDECIDED = Selection()
@@ -42,7 +43,8 @@ class ReviewQueue:
 
     Args:
         location: A path, or a `sqlite:///` or `postgresql://` URL, opened at once so that a bad one raises here. By
-            default GUARDRAIL_QUEUE, else `.guardrail/queue.db` in the working folder, which is made on first use.
+            default GUARDRAIL_QUEUE, else a file in the user's state folder, one for each working folder, which is
+            made on first use.
         scrub: Rewrites a case's text before it is stored. Return "" to keep only digests.
         limits: Apply to the cases that this object writes.
     """
@@ -62,7 +64,7 @@ class ReviewQueue:
             raise TypeError(f"limits must be a Limits, got {type(limits).__name__}")
         self.limits = limits or Limits()
         self._scrub = scrub
-        self._link = Link(_path_or_url(location), self.limits, is_default=location is None)
+        self._link = Link(path_or_url(location), self.limits, is_default=location is None)
         weakref.finalize(self, self._link.close)  # also runs at exit
         if location is not None:
             try:
@@ -71,6 +73,12 @@ class ReviewQueue:
             except BaseException:
                 self.close()
                 raise
+        elif os.path.exists(FORMER_DEFAULT):  # noqa: PTH110 (Path.exists can raise)
+            logger.warning(
+                "%s is not read, as it may have come with the folder. If it is yours, set %s to its full path.",
+                FORMER_DEFAULT,
+                QUEUE_VARIABLE,
+            )
 
     @property
     def location(self) -> str:
@@ -217,6 +225,9 @@ class ReviewQueue:
         try:
             with self._link.transaction(writes=True) as connection:
                 store.queries.write_probe(connection)
+                if store.queries.has_lost_cases(connection):
+                    self._link.database.note_loss("has lost its pending cases")
+            self._link.read_decisions()
             self.flush()
         except QueueError as error:
             problem = str(error)
@@ -224,7 +235,14 @@ class ReviewQueue:
             figures, is_full = store.queries.totals(connection, self.limits)
             if is_full and not problem:
                 problem = f"the review queue at {self.location} is full of escalated cases; decide or purge some"
-        return QueueHealth(problem=problem, batched=len(self._link.batch), unstored=self._link.unstored, **figures)
+        return QueueHealth(
+            location=self.location,
+            problem=problem,
+            data_loss=self._link.database.data_loss,
+            batched=len(self._link.batch),
+            unstored=self._link.unstored,
+            **figures,
+        )
 
     def flush(self) -> None:
         """Write the cases that are batched. This also happens twice a second, and at exit."""
@@ -327,13 +345,3 @@ def _require_unchanged(ids: list[str], found: Mapping[str, Case], was: Label | s
         raise ValueError(f"was must be 'pending', 'benign' or 'attack', got {named(was)}")
     if not all(id_ in found and (found[id_].label or PENDING) == was for id_ in ids):
         raise StaleError("a case was decided or removed by someone else in the meantime, so nothing was changed")
-
-
-def _path_or_url(location: str | os.PathLike[str] | None) -> Path | str:
-    if not isinstance(location, str | os.PathLike | None):
-        raise TypeError(f"the queue must be a path, a URL, a ReviewQueue or None, got {type(location).__name__}")
-    if location in ("", ":memory:"):
-        raise ValueError(f"the queue must be a file, got {location!r}; pass queue=None to turn it off")
-    if isinstance(location, str) and "://" in location:
-        return location
-    return Path(location or DEFAULT_PATH).expanduser().absolute()

@@ -9,12 +9,12 @@ from contextlib import closing
 import pytest
 from sqlalchemy import Pool, event, text
 
-from guardrail import Guard, QueueError, ReviewQueue, Selection
+from guardrail import Guard, Limits, QueueError, ReviewQueue, Selection
 from guardrail.review.store import backends
 from tests.conftest import ROOT
 from tests.programs import on_both_stores
-from tests.review.parts import eventually, start
-from tests.texts import ALLOWED_BUT_QUEUED, QUESTION, UNCERTAIN
+from tests.review.parts import add, case, eventually, start
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, QUESTION, UNCERTAIN
 
 
 def assert_fails_safe(guard, problem):
@@ -99,8 +99,8 @@ def test_a_guard_without_a_queue_is_healthy():
 @on_both_stores
 def test_a_newer_queue_asks_for_an_upgrade(queue, location):
     with queue._link.transaction(writes=True) as connection:
-        connection.execute(text("UPDATE guardrail_schema SET version = 3"))
-    with pytest.raises(QueueError, match=r"format 3.*Upgrade"):
+        connection.execute(text("UPDATE guardrail_schema SET version = 4"))
+    with pytest.raises(QueueError, match=r"format 4.*Upgrade"):
         ReviewQueue(location)
 
 
@@ -133,6 +133,48 @@ def test_a_queue_of_format_2_reads_as_in_the_release_that_wrote_it():
         assert [decision.is_undo for decision in queue.history(decided.id)] == [False, False, False, True]
         assert Guard(queue=queue).check(decided.text).cause == "reviewer"
         assert queue.purge(subject="u2") == queue.health().pending == 1  # the text's second sender
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_accounts_of_a_migrated_queue_end_at_zero(version):
+    shutil.copy(ROOT / f"tests/fixtures/queue_format_{version}.db", "queue.db")
+    with ReviewQueue("queue.db") as queue:
+        queue.resolve([case.id for case in queue.pending()], "benign")
+        with queue._link.transaction() as connection:
+            assert connection.execute(text("SELECT * FROM guardrail_accounts")).all() == []
+
+
+@on_both_stores
+def test_cases_of_format_2_count_towards_their_source(queue, location):
+    add(queue, *(case(str(number), source="mail", thread="t") for number in range(3)))
+    with queue._link.transaction(writes=True) as connection:
+        connection.execute(text("DELETE FROM guardrail_accounts WHERE key <> 0"))
+        connection.execute(text("UPDATE guardrail_schema SET version = 2"))
+    with ReviewQueue(location, limits=Limits(scope_bytes=10_000)) as migrated:
+        verdicts = [Guard(queue=migrated).check(UNCERTAIN, source=source) for source in ("mail", "web")]
+        assert ([verdict.cause for verdict in verdicts], migrated.count()) == (["over_quota", "uncertain"], 4)
+
+
+@on_both_stores
+@pytest.mark.parametrize(
+    ("statement", "report"),
+    [
+        ("DELETE FROM guardrail_decisions", "lost decisions"),
+        ("DELETE FROM guardrail_cases", "lost its pending cases"),
+    ],
+)
+def test_an_emptied_store_is_reported_and_a_purged_one_is_not(guard, location, statement, report):
+    with ReviewQueue(location) as other:
+        guard.report(ATTACK, "attack", subject="u1")
+        other.purge(subject="u1")
+        with guard.queue._link._alone():
+            guard.queue._link.database.close()
+        guard.report(QUESTION, "attack")
+        guard.check(UNCERTAIN)
+        assert guard.health().queue.data_loss is None
+        with other._link.transaction(writes=True) as connection:
+            connection.execute(text(statement))
+    assert report in guard.health().queue.data_loss
 
 
 def test_a_migration_that_fails_leaves_the_old_queue_as_it_was():

@@ -39,6 +39,32 @@ def test_a_flooder_is_blocked_past_the_quota_and_others_are_still_reviewed(locat
         assert guard.check(UNCERTAIN + "\t", subject="flooder").action == "escalate"
 
 
+@pytest.mark.parametrize("kind", ["source", "thread"])
+def test_one_source_or_thread_leaves_the_others_their_room(location, kind):
+    with ReviewQueue(location, limits=Limits(scope_bytes=4 * THREE_CASES)) as queue:
+        guard = Guard(queue=queue)
+        verdicts = flood(guard, 20, **{kind: "flooder"})
+        assert [verdict.cause for verdict in verdicts] == ["uncertain"] * 4 + ["over_quota"] * 16
+        assert guard.check(UNCERTAIN + "\n", **{kind: "bystander"}).action == "escalate"
+        assert guard.check(UNCERTAIN + "\r").action == "escalate"
+        queue.resolve(verdicts[0].case_id, "attack")
+        assert flood(guard, 5, **{kind: "flooder"})[-1].case_id
+
+
+def test_the_allowed_cases_of_one_source_leave_room_too(location):
+    with ReviewQueue(location, limits=Limits(scope_bytes=4 * THREE_CASES)) as queue:
+        add(queue, *(case(str(number), action="allow", source="flooder") for number in range(20)))
+        assert queue.find(add(queue, case("theirs", action="allow", source="bystander")))
+
+
+@pytest.mark.parametrize("names", [(), ("source", "thread", "subject")])
+def test_padded_texts_with_no_name_or_ever_new_ones_leave_room_for_ordinary_ones(location, names):
+    with ReviewQueue(location, limits=Limits(scope_bytes=100_000)) as queue:
+        for number, size in enumerate([19_000] * 6 + [4_100] * 20):
+            queue.hold(case(str(number).ljust(size), **dict.fromkeys(names, str(number))))
+        assert {verdict.action for verdict in flood(Guard(queue=queue), 20)} == {"escalate"}
+
+
 def test_a_full_scope_leaves_the_others_their_room(location):
     with ReviewQueue(location, limits=Limits(scope_bytes=THREE_CASES)) as queue:
         guard = Guard(queue=queue)
@@ -91,6 +117,7 @@ def test_the_accounts_match_the_cases_after_any_mix_of_work(location):
     with ReviewQueue(location, limits=limits) as queue:
         for _ in range(150):
             origin = {"scope": random.choice([None, "a", "b"]), "subject": random.choice([None, "x", "y"])}
+            origin |= {"source": random.choice([None, ""]), "thread": random.choice([None, ""])}
             actions = random.choices(["allow", "allow", "escalate"], k=random.randint(1, 4))
             add(queue, *(case("w" * random.randrange(25), action=action, **origin) for action in actions))
             assert queue.health().pending_bytes <= limits.store_bytes + 4 * 1_100  # cases of the same batch are spared
@@ -103,7 +130,8 @@ def test_the_accounts_match_the_cases_after_any_mix_of_work(location):
         assert health.pending_bytes == len(names) + health.pending * CASE_OVERHEAD
         assert min(health.dropped, health.refused) > 0
         queue.purge(older_than=timedelta(0))
-        assert queue.health().pending_bytes == 0
+        with queue._link.transaction() as connection:
+            assert connection.execute(select(schema.accounts)).all() == []
 
 
 def test_pending_cases_expire_still_withheld_and_decisions_stay(location):

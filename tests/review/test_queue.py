@@ -1,4 +1,3 @@
-import os
 import shutil
 import signal
 import socket
@@ -143,29 +142,6 @@ def test_scrubbed_text_never_reaches_the_disk(tmp_path, scrub, ending):
         Guard(queue=queue).check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
         assert [case.text[-1:] for case in queue.pending()] == [ending] * 2
     assert not any(CANARY.encode() in file.read_bytes() for file in tmp_path.iterdir())
-
-
-def test_the_default_queue_is_made_on_first_use_private_and_ignored(tmp_path):
-    guard, folder = Guard(), tmp_path / ".guardrail"
-    assert not folder.exists()
-    os.chdir(tmp_path.parent)
-    with guard.queue:
-        guard.check(UNCERTAIN)
-    assert (folder / ".gitignore").read_text() == "*\n"
-    assert (folder.stat().st_mode & 0o777, (folder / "queue.db").stat().st_mode & 0o777) == (0o700, 0o600)
-
-
-def test_an_unwritable_default_warns_once_blocks_escalations_and_lets_the_rest_through(tmp_path, caplog):
-    (tmp_path / ".guardrail").write_text("a file, where the folder should go")
-    guard = Guard()
-    verdicts = guard.check_many([UNCERTAIN, UNCERTAIN, ALLOWED_BUT_QUEUED, QUESTION])
-    assert [verdict.cause for verdict in verdicts] == ["queue_unavailable"] * 2 + ["benign"] * 2
-    assert [verdict.action for verdict in verdicts] == ["block"] * 2 + ["allow"] * 2
-    assert caplog.text.count("cannot be used") == 1
-
-    (tmp_path / ".guardrail").unlink()
-    with guard.queue:
-        assert [case.action for case in guard.queue.pending()] == ["allow"]
 
 
 def test_a_bad_explicit_queue_raises_at_once(tmp_path, monkeypatch):

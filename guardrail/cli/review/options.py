@@ -14,7 +14,8 @@ import typer
 from guardrail.channels import Channel
 from guardrail.ldt.zones import Zone
 from guardrail.review import Label, QueueError, ReviewQueue, Selection
-from guardrail.review.queue import DEFAULT_PATH, QUEUE_VARIABLE
+from guardrail.review.locations import FORMER_DEFAULT, default_path
+from guardrail.review.queue import QUEUE_VARIABLE
 from guardrail.verdict import Action
 
 ReviewerOption = Annotated[str | None, typer.Option(help="Who decides. By default, your user name.")]
@@ -29,10 +30,13 @@ class Status(StrEnum):
 
 def open_queue(location: str | None) -> ReviewQueue:
     """One that exists: a mistyped path or a wrong folder must not pass for a queue with nothing to review."""
-    location = location or os.environ.get(QUEUE_VARIABLE) or str(DEFAULT_PATH)
+    location = location or os.environ.get(QUEUE_VARIABLE) or str(default_path())
     path = location.removeprefix("sqlite:///")
     if "://" not in path and not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 (they never raise)
-        raise QueueError(f"there is no review queue at {path}; pass --queue, or run this where the guard runs")
+        advice = "pass --queue, or run this in the guard's working folder and as its user"
+        if FORMER_DEFAULT.exists():
+            advice = f"if {FORMER_DEFAULT} is yours, name it with --queue or {QUEUE_VARIABLE}"
+        raise QueueError(f"there is no review queue at {path}; {advice}")
     return ReviewQueue(location)
 
 

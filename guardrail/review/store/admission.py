@@ -10,7 +10,7 @@ from guardrail.review.cases import Case
 from guardrail.review.limits import Limits
 from guardrail.review.store import plain
 from guardrail.review.store.decisions import standing
-from guardrail.review.store.ledger import CHARGED, Ledger, keys_of
+from guardrail.review.store.ledger import CHARGED, Ledger, keys_of, owners_of, shares_of
 from guardrail.review.store.removal import remove
 from guardrail.review.store.rows import Row, expiry_of, in_chunks, key_of, place_of, row_of
 from guardrail.review.store.schema import ORDER_OF_WORK, Stage, cases, decisions, senders
@@ -88,10 +88,15 @@ class _Intake(NamedTuple):
     def _makes_room(self, row: Row, spare: Collection[str]) -> bool:
         """Charge the case to its accounts if it fits them, or count it as lost. Cases in `spare` keep their room."""
         limits, size, is_escalated = self.limits, row["size"], row["stage"] == Stage.ESCALATED
-        caps = dict(zip(keys_of(row), (limits.store_bytes, limits.scope_bytes, limits.subject_bytes), strict=False))
-        fits = row["stage"] == Stage.DECIDED or all(
-            self.ledger[key].escalated + (0 if is_escalated else self.ledger[key].noted) + size <= cap
-            for key, cap in caps.items()
+        caps = dict(zip(owners_of(row), (limits.store_bytes, limits.scope_bytes, limits.subject_bytes), strict=False))
+
+        def taken(key: int) -> int:
+            return self.ledger[key].escalated + (0 if is_escalated else self.ledger[key].noted)
+
+        fits = row["stage"] == Stage.DECIDED or (
+            all(taken(key) + size <= cap for key, cap in caps.items())
+            # The last case may overrun a share, so that however small the share, one case fits.
+            and all(taken(key) < limits.shares[kind] for kind, key in shares_of(row).items())
         )
         if not fits or size > limits.case_bytes:
             self.ledger.lost["refused" if is_escalated else "dropped"] += 1

@@ -1,6 +1,7 @@
 """The little that differs between SQLite and PostgreSQL."""
 
 import os
+import re
 import sqlite3
 import time
 from contextlib import suppress
@@ -8,14 +9,17 @@ from pathlib import Path
 from typing import Protocol
 
 from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from guardrail.extras import needing
 from guardrail.review.store import plain
 
 LOCK_WAIT_SECONDS = 5.0
 _NOT_WIPED = "the cases are deleted, but a reader keeps their text on the disk; purge again when it has ended"
+_NOT_OWNER = "the cases are deleted, but their text is still on the disk; purge again as the role that owns the tables"
 _WRITERS_LOCK = int.from_bytes(b"guardrl")
+_SEVERAL_HOSTS = re.compile(r"([^/]*://(?:[^:/]*(?::[^@]*)?@)?+)([^/?@,]*,[^/?@]*)([/?].*)?")
+_HOST_AND_PORT = re.compile(r"\[?(.*?)\]?(?::(\d+))?")
 
 
 class Backend(Protocol):
@@ -37,26 +41,25 @@ class Backend(Protocol):
         """Clear the space in which deleted rows can still be read."""
 
 
-def backend_for(location: Path | str, *, hide_from_git: bool) -> Backend:
+def backend_for(location: Path | str) -> Backend:
     """From a path or a URL."""
     if isinstance(location, Path):
-        return SQLite(location, hide_from_git=hide_from_git)
+        return SQLite(location)
     with suppress(ArgumentError, ValueError):
+        if re.match(r"postgres(ql)?(\+\w+)?://", location):
+            return PostgreSQL(location)
         url = make_url(location)
-        if url.get_backend_name() in ("postgresql", "postgres"):
-            return PostgreSQL(url)
         if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-            return SQLite(Path(str(url.database)).expanduser().absolute(), hide_from_git=False)
+            return SQLite(Path(str(url.database)).expanduser().absolute())
     # Only the scheme is shown, as the rest may hold a password.
     scheme = location.partition("://")[0]
     raise ValueError(f"the queue must be a path, or a sqlite:///FILE or postgresql:// URL, got {scheme}://...")
 
 
 class SQLite:
-    def __init__(self, path: Path, *, hide_from_git: bool) -> None:
+    def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._path = path
-        self._hide_from_git = hide_from_git
         self._file: os.stat_result | None = None
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -67,8 +70,6 @@ class SQLite:
 
     def connect(self) -> Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if self._hide_from_git and not (ignore := self._path.with_name(".gitignore")).exists():
-            ignore.write_text("*\n")
         # Exclusive, because opening and closing an existing file would drop this process's locks on it.
         with suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
@@ -114,8 +115,8 @@ class SQLite:
 
 
 class PostgreSQL:
-    def __init__(self, url: URL) -> None:
-        self.name = url.set(query={}).render_as_string(hide_password=True)
+    def __init__(self, location: str) -> None:
+        url, self.name = _parsed(location)
         wait = round(LOCK_WAIT_SECONDS) or 1
         # A server that has gone silent must fail a check, not hang it. The URL's own settings win.
         patience = {
@@ -124,13 +125,15 @@ class PostgreSQL:
             "keepalives_interval": 1,
             "tcp_user_timeout": 2_000 * wait,
         }
-        query = {name: str(value) for name, value in patience.items()} | dict(url.query)
+        # The driver returns bytes from a database in SQL_ASCII, unless it is given an encoding.
+        query = {name: str(value) for name, value in patience.items()} | {"client_encoding": "utf8", **url.query}
         with needing("postgres"):
             self._engine = create_engine(
                 url.set(drivername="postgresql+psycopg", query=query),
                 poolclass=NullPool,
                 hide_parameters=True,
                 isolation_level="READ COMMITTED",  # a writer must see what was written while it waited for its turn
+                connect_args={"prepare_threshold": None},  # behind a pooler, each transaction may get another session
             )
 
     def connect(self) -> Connection:
@@ -151,11 +154,30 @@ class PostgreSQL:
         return getattr(error.orig, "sqlstate", None) == "55P03"
 
     def wipe_deleted(self, connection: Connection) -> None:
-        connection.execution_options(isolation_level="AUTOCOMMIT")
-        connection.exec_driver_sql("SET lock_timeout = '1s'")  # escalations line up behind this wait
+        # CLUSTER rewrites a table as VACUUM FULL does. But it runs in a transaction, so the timeout cannot leak through
+        # a pooler, and it fails on a table of another role, which VACUUM only skips.
+        primary_key = "SELECT indexrelid::regclass::text FROM pg_index WHERE indrelid = ?::regclass AND indisprimary"
         try:
-            connection.exec_driver_sql("VACUUM FULL guardrail_cases, guardrail_senders, guardrail_decisions")
-        except OperationalError as error:
-            if self.is_busy(error):
-                raise OSError(_NOT_WIPED) from error
+            for table in ("guardrail_cases", "guardrail_senders", "guardrail_decisions"):
+                with connection.begin():
+                    connection.exec_driver_sql("SET LOCAL lock_timeout = '1s'")  # escalations line up behind this wait
+                    [(index,)] = plain.run(connection, primary_key, [table])
+                    connection.exec_driver_sql(f"CLUSTER {table} USING {index}")
+        except DBAPIError as error:
+            if message := {"55P03": _NOT_WIPED, "42501": _NOT_OWNER}.get(getattr(error.orig, "sqlstate", "")):
+                raise OSError(message) from error
             raise
+
+
+def _parsed(location: str) -> tuple[URL, str]:
+    """The URL and its name. SQLAlchemy takes a list of hosts only in the query."""
+    several = _SEVERAL_HOSTS.fullmatch(location)
+    url = make_url(several.expand(r"\1\3") if several else location)
+    name = url.set(host=several and "HOSTS", query={}).render_as_string(hide_password=True)
+    if not several:
+        return url, name
+    pairs = [_HOST_AND_PORT.fullmatch(each) for each in several[2].split(",")]
+    hosts, ports = zip(*(pair.groups("") for pair in pairs if pair), strict=True)
+    # A standby in the list would take the connection, and then refuse every escalation.
+    query = {"host": ",".join(hosts), "port": ",".join(ports), "target_session_attrs": "read-write", **url.query}
+    return url.set(query=query), name.replace("HOSTS", several[2])

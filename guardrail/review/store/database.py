@@ -1,14 +1,18 @@
 """Transactions on a store. Every failure is a `QueueError`."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from sqlalchemy import Connection
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from guardrail.review.cases import QueueError
+from guardrail.review.store import plain, schema
 from guardrail.review.store.backends import Backend
 from guardrail.review.store.migrations import bring_up_to_date
+
+logger = logging.getLogger("guardrail")
 
 
 class Database:
@@ -16,21 +20,19 @@ class Database:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.data_loss: str | None = None
         self._connection: Connection | None = None
+        self._fixed_id: str | None = None
 
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[Connection]:
         try:
             with self._naming_failures():
-                if self._connection and self.backend.has_moved():
-                    self.close()  # or cases would go on being written to a deleted file, where nobody could review them
-                connection = self._connection or self._open()
-                with connection.begin():
-                    if writes:
-                        self.backend.take_turn(connection)
-                    yield connection
+                connection = self._resume(writes) or self._begin(self._open(), writes)
+                yield connection
+                connection.commit()
         except BaseException:
-            self.close()  # whatever state it was left in, the next call starts afresh
+            self.close()  # which rolls back. Whatever state it was left in, the next call starts afresh.
             raise
 
     @contextmanager
@@ -46,9 +48,36 @@ class Database:
             with suppress(SQLAlchemyError):
                 connection.close()
 
+    def note_loss(self, what: str) -> None:
+        if (message := f"the review queue at {self.backend.name} {what}") != self.data_loss:
+            self.data_loss = message
+            logger.error("%s. Restore it from a backup, or its texts must be decided again.", message)
+
+    def _resume(self, writes: bool) -> Connection | None:
+        """Begin on the open connection, unless it was dropped while idle or leads to a deleted file."""
+        if self._connection and not self.backend.has_moved():
+            try:
+                return self._begin(self._connection, writes)
+            except DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+        self.close()
+        return None
+
+    def _begin(self, connection: Connection, writes: bool) -> Connection:
+        connection.begin()
+        if writes:
+            self.backend.take_turn(connection)
+        else:
+            plain.run(connection, "SELECT 1")  # to meet a dropped connection while it is still safe to start again
+        return connection
+
     def _open(self) -> Connection:
         self._connection = connection = self.backend.connect()
-        bring_up_to_date(connection, self.backend)
+        fixed_id = bring_up_to_date(connection, self.backend)[: schema.FIXED_ID_CHARACTERS]
+        if self._fixed_id not in (None, fixed_id):
+            self.note_loss("was deleted or replaced, with its cases and decisions")
+        self._fixed_id = fixed_id
         return connection
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""The bytes that pending cases take, for the store, each scope and each subject, and the cases that were lost."""
+"""The bytes that pending cases take, for the store, each scope and each sender, and the cases that were lost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,12 @@ from typing import Literal
 from sqlalchemy import Connection, update
 
 from guardrail.review.store import plain
-from guardrail.review.store.rows import Row, in_chunks
+from guardrail.review.store.rows import Row, in_chunks, key_of
 from guardrail.review.store.schema import Stage, accounts, cases, losses
 
 STORE_KEY = 0
-CHARGED = cases.c["id", "stage", "size", "scope_key", "subject_key"]
+_LARGE_BYTES = 5_000  # a case of one flagged passage takes under half of this
+CHARGED = cases.c["id", "stage", "size", "scope_key", "subject_key", "source_key", "thread"]
 """What the ledger needs of a case."""
 
 _OPEN = f"INSERT INTO {accounts.name} (escalated, noted, key) VALUES (?, ?, ?)"
@@ -28,9 +29,24 @@ class Account:
 
 
 def keys_of(row: Row) -> list[int]:
-    """A case's accounts: the store's, its scope's, and if it has a subject, theirs in that scope."""
+    return [*owners_of(row), *shares_of(row).values()]
+
+
+def owners_of(row: Row) -> list[int]:
+    """The accounts with a hard cap: the store's, its scope's, and if it has a subject, theirs in that scope."""
     scope, subject = row["scope_key"], row["subject_key"]
     return [STORE_KEY, scope] if subject is None else [STORE_KEY, scope, scope ^ subject]
+
+
+def shares_of(row: Row) -> dict[str, int]:
+    """The accounts that may each take only a part of the scope's room, by kind."""
+    keys = {
+        "source": row["source_key"],
+        "thread": None if row["thread"] is None else key_of("thread", row["thread"]),
+        # Padding is the cheap way to fill a queue, and it works with no name, or a new one each time.
+        "large": key_of("large", None) if row["size"] > _LARGE_BYTES else None,
+    }
+    return {kind: row["scope_key"] ^ key for kind, key in keys.items() if key is not None}
 
 
 class Ledger:

@@ -3,14 +3,14 @@
 import time
 from uuid import uuid4
 
-from sqlalchemy import Connection, LargeBinary, column, delete, insert, inspect, select, table
+from sqlalchemy import Connection, LargeBinary, column, delete, insert, inspect, select, table, update
 from sqlalchemy.exc import OperationalError
 
 from guardrail.review.cases import Case, Decision, QueueError
-from guardrail.review.store import schema
+from guardrail.review.store import plain, schema
 from guardrail.review.store.backends import Backend
 from guardrail.review.store.decisions import record
-from guardrail.review.store.ledger import Ledger
+from guardrail.review.store.ledger import CHARGED, Ledger
 from guardrail.review.store.rows import row_of
 
 _LONGEST_MIGRATION_SECONDS = 300
@@ -19,7 +19,8 @@ _FORMAT_1_CASE = """id text digest channel scope source subject action cause zon
 _FORMAT_1_DECISION = "case_id scope label reviewer decided_at".split()
 
 
-def bring_up_to_date(connection: Connection, backend: Backend) -> None:
+def bring_up_to_date(connection: Connection, backend: Backend) -> str:
+    """Returns the store's id."""
     deadline = time.monotonic() + _LONGEST_MIGRATION_SECONDS
     while (version := _version(connection, backend)) != schema.VERSION:
         connection.rollback()
@@ -36,7 +37,11 @@ def bring_up_to_date(connection: Connection, backend: Backend) -> None:
                 _create(connection)
             case 1:
                 _from_format_1(connection)
+            case 2:
+                _from_format_2(connection)
+    [(store_id,)] = plain.run(connection, f"SELECT store_id FROM {schema.schema_version.name}")
     connection.commit()
+    return str(store_id)
 
 
 def _version(connection: Connection, backend: Backend) -> int:
@@ -44,7 +49,9 @@ def _version(connection: Connection, backend: Backend) -> int:
     # By a query of the catalogue: PostgreSQL's cached look-up by name may not yet know of another replica's table.
     if schema.schema_version.name not in inspect(connection).get_table_names():
         return 0
-    version: int = connection.execute(select(schema.schema_version.c.version)).scalar_one()
+    version: int | None = connection.scalar(select(schema.schema_version.c.version))
+    if version is None:
+        raise QueueError(f"the review queue at {backend.name} has been emptied; restore it, or drop its tables")
     if not 0 < version <= schema.VERSION:
         raise QueueError(
             f"the review queue at {backend.name} has format {version}, and this release reads up to "
@@ -85,3 +92,14 @@ def _from_format_1(connection: Connection) -> None:
         record(connection, [Decision(**fields) for fields in chunk])
     connection.exec_driver_sql("DROP TABLE old_cases")
     connection.exec_driver_sql("DROP TABLE old_decisions")
+
+
+def _from_format_2(connection: Connection) -> None:
+    """The tables are the same, but format 2 has no accounts for sources, threads and large cases."""
+    connection.execute(delete(schema.accounts))
+    ledger = Ledger(connection)
+    pending = select(*CHARGED).where(schema.cases.c.stage < schema.Stage.DECIDED)
+    for chunk in connection.execute(pending).mappings().partitions(500):
+        ledger.charge(chunk)
+    ledger.save()
+    connection.execute(update(schema.schema_version).values(version=schema.VERSION))

@@ -26,9 +26,11 @@ def run(connection: Connection, sql: str, *rows: Sequence[Any]) -> Sequence[Any]
                 cursor.execute(sql, *rows)
             return cursor.fetchall() if cursor.description else ()
     except dialect.loaded_dbapi.Error as error:
-        if dialect.is_disconnect(error, driver, None):
+        if is_dropped := dialect.is_disconnect(error, driver, None):
             connection.invalidate()  # or the rollback would fail too, and hide this error
-        raise DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error) from error
+        raise DBAPIError.instance(
+            sql, None, error, dialect.loaded_dbapi.Error, connection_invalidated=is_dropped
+        ) from error
 
 
 def marks(values: Sequence[object]) -> str:

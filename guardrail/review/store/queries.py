@@ -72,6 +72,14 @@ def write_probe(connection: Connection) -> None:
     connection.execute(insert(probe).values(filler=os.urandom(_PROBE_BYTES)))
 
 
+def has_lost_cases(connection: Connection) -> bool:
+    """Whether bytes are charged for pending cases, and there are none. It needs the writers' lock."""
+    ledger = Ledger(connection)
+    ledger.read([STORE_KEY])
+    pending = select(cases.c.id).where(cases.c.stage < Stage.DECIDED).limit(1)
+    return ledger[STORE_KEY].is_stored and connection.scalar(pending) is None
+
+
 def totals(connection: Connection, limits: Limits) -> tuple[dict[str, int], bool]:
     """The store's part of a `QueueHealth`, and whether escalations have all but filled it."""
     # An application with no tenants has one scope, whose cap is then the one that it meets.

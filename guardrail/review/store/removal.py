@@ -6,9 +6,10 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, Select, delete, exists, func, select, update
 
+from guardrail.review.store.decisions import bookmark
 from guardrail.review.store.ledger import CHARGED, Ledger
 from guardrail.review.store.rows import Row, in_chunks, key_of
-from guardrail.review.store.schema import Stage, cases, decisions, schema_version, senders
+from guardrail.review.store.schema import FIXED_ID_CHARACTERS, Stage, cases, decisions, schema_version, senders
 
 _EXPIRED_AT_ONCE = 1_000  # escalations wait for each such transaction
 
@@ -56,7 +57,8 @@ def purge(connection: Connection, scope: str | None, subject: str | None, before
     ledger = Ledger(connection)
     remove(connection, ledger, rows)
     ledger.save()
-    connection.execute(update(schema_version).values(store_id=uuid4().hex))
+    fixed = bookmark(connection).store_id[:FIXED_ID_CHARACTERS]
+    connection.execute(update(schema_version).values(store_id=fixed + uuid4().hex[FIXED_ID_CHARACTERS:]))
     return len(rows)
 
 

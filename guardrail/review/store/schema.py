@@ -18,7 +18,9 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-VERSION = 2
+VERSION = 3
+FIXED_ID_CHARACTERS = 16
+"""The part of `store_id` that a purge keeps, by which a purged store is told from a new one."""
 
 
 class Stage(IntEnum):
@@ -130,7 +132,7 @@ decisions = Table(
     sqlite_autoincrement=True,
 )
 
-# The bytes of pending cases, for the store, each scope and each subject.
+# The bytes of pending cases, for the store, each scope, and in it each subject, source and thread, and large cases.
 accounts = Table(
     "guardrail_accounts",
     metadata,

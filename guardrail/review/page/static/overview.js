@@ -8,7 +8,8 @@ const sum = (tallies) => tallies.reduce((total, tally) => total + tally.cases, 0
 const where = (tallies, field, value) => tallies.filter((tally) => tally[field] === value);
 
 export function drawOverview({ location, health, decided, days, tallies }) {
-  const state = health.problem ? h("p.health.failing", health.problem) : h("p.health", "The queue takes new cases.");
+  const trouble = health.problem ?? health.data_loss;
+  const state = trouble ? h("p.health.failing", trouble) : h("p.health", "The queue takes new cases.");
   return h(
     "article",
     h("div.heading", state, h("code", location)),
