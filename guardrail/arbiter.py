@@ -14,8 +14,8 @@ from guardrail.review import ReviewQueue
 from guardrail.review.learning import Learner
 from guardrail.review.mirror import Lessons
 from guardrail.ruling import Request, Ruling, as_labelled
-from guardrail.text import TooDeeplyEncodedError
-from guardrail.verdict import Action, Cause
+from guardrail.text import Tokens, TooDeeplyEncodedError
+from guardrail.verdict import Action, Cause, Span
 
 logger = logging.getLogger("guardrail")
 
@@ -52,8 +52,7 @@ class Arbiter:
             return False
         if is_short and request.terms.mode != "skip" and not self.recall(reading, request.digest):
             with suppress(Exception):  # `rule` will meet it again, and block
-                detector = self.detectors[reading]
-                if finding := detector.examine_quickly(detector.tokens(request.text)):
+                if finding := self.detectors[reading].examine_quickly(self._read(request)):
                     self.remember(request, finding)
         return request.terms.mode == "skip" or bool(self.recall(reading, request.digest))
 
@@ -64,7 +63,12 @@ class Arbiter:
             return Ruling(Action.BLOCK, Cause.TOO_LARGE, UNREAD)
         try:
             finding = self._examine(request)
-            return self.by_reviewer(request, finding) or self._by_lessons(request, self._by_policy(request, finding))
+            if decided := self.by_reviewer(request, finding):
+                return decided
+            ruling = self._by_policy(request, finding)
+            if lessons := self._lessons(request):
+                ruling = self._by_known_attacks(request, lessons, self._by_lessons(request, lessons, ruling))
+            return ruling
         except TooDeeplyEncodedError:
             return Ruling(Action.BLOCK, Cause.TOO_DEEP, UNREAD)
         except Exception as error:  # noqa: BLE001 (whatever went wrong, the text was not screened)
@@ -80,8 +84,7 @@ class Arbiter:
         new = {digest: request for digest, request in short.items() if not self.recall(terms.reading, digest)}
         if new and terms.mode != "skip":
             with suppress(Exception):  # then each is scored alone, and only the one that fails is blocked
-                detector = self.detectors[terms.reading]
-                findings = detector.examine_many([detector.tokens(request.text) for request in new.values()])
+                findings = self.detectors[terms.reading].examine_many(list(map(self._read, new.values())))
                 for request, finding in zip(new.values(), findings, strict=True):
                     self.remember(request, finding)
         return list(map(self.rule, requests))
@@ -90,12 +93,18 @@ class Arbiter:
         label = self._queue and self._queue.label(request.digest, request.channel, request.origin.scope)
         return as_labelled(label, Cause.REVIEWER, finding) if label else None
 
+    def _read(self, request: Request) -> Tokens:
+        """Known attacks are looked for here, so that the text need not be split a second time for that."""
+        tokens = self.detectors[request.terms.reading].tokens(request.text)
+        if (lessons := self._lessons(request)) and lessons.has_attacks:
+            self._learner(request).known_attacks(lessons).search(request.digest, tokens)
+        return tokens
+
     def _examine(self, request: Request) -> Finding:
         key = request.terms.reading, request.digest
         # Each step on the cache is atomic. At worst two threads score the same text.
         if (finding := self._findings.pop(key, None)) is None:
-            detector = self.detectors[request.terms.reading]
-            finding = detector.examine(detector.tokens(request.text))
+            finding = self.detectors[request.terms.reading].examine(self._read(request))
         if not math.isfinite(finding.distance):
             raise FloatingPointError
         self.remember(request, finding)
@@ -106,9 +115,9 @@ class Arbiter:
         action, cause = terms.decide(finding, self.detectors[terms.reading].cocoten_threshold)
         return Ruling(action, cause, finding, terms.queues(action, finding.zone))
 
-    def _by_lessons(self, request: Request, ruling: Ruling) -> Ruling:
+    def _by_lessons(self, request: Request, lessons: Lessons, ruling: Ruling) -> Ruling:
         action, finding = ruling.action, ruling.finding
-        if finding.zone is Zone.SAFE or not (lessons := self._lessons(request)):
+        if finding.zone is Zone.SAFE:
             return ruling
         taught = self._learner(request).settle(lessons, request.text, finding, action)
         if taught is None:
@@ -116,6 +125,17 @@ class Arbiter:
         if taught is action:
             return ruling._replace(for_review=action is Action.ESCALATE)
         return Ruling(taught, Cause.LEARNED, finding, for_review=taught is Action.ESCALATE)
+
+    def _by_known_attacks(self, request: Request, lessons: Lessons, ruling: Ruling) -> Ruling:
+        if ruling.action is not Action.ALLOW or not lessons.has_attacks:
+            return ruling
+        attacks, detector = self._learner(request).known_attacks(lessons), self.detectors[request.terms.reading]
+        action = attacks.actions.get(request.digest) or attacks.search(request.digest, detector.tokens(request.text))
+        if action is Action.ALLOW:
+            return ruling
+        # The detector's passage need not be the one that matched, and a reviewer must see that one.
+        finding = ruling.finding._replace(spans=(Span(start=0, end=len(request.text)),))
+        return Ruling(action, Cause.LEARNED, finding, for_review=action is Action.ESCALATE)
 
     def _lessons(self, request: Request) -> Lessons | None:
         if self._queue is None or not request.terms.learning or request.terms.mode == "skip":

@@ -221,7 +221,7 @@ class Guard:
         terms, digest = self._terms_of(channel, source), digest_of(text)
         if (finding := self._arbiter.recall(terms.reading, digest)) is None or len(text) > terms.max_characters:
             return False
-        is_undecided = self._queue is None or not self._queue.label(digest, channel, scope)
+        is_undecided = self._queue is None or not self._queue.may_overrule(digest, channel, scope)
         # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
         is_monitored_message = terms.mode != "enforce" and channel in (Channel.USER, Channel.TOOL)
         if is_monitored_message or (is_undecided and terms.is_sure_to_allow(finding)):

@@ -8,7 +8,8 @@ from guardrail.model import Finding
 from guardrail.policy import Terms
 from guardrail.review import QueueError, ReviewQueue
 from guardrail.review.cases import Case, case_id
-from guardrail.review.excerpts import CONTEXT_CHARACTERS, excerpt
+from guardrail.review.excerpts import excerpt
+from guardrail.review.masking import masked
 from guardrail.verdict import REASONS, Action, Cause, Label, Verdict
 
 _ACTION_FOR = {Label.BENIGN: Action.ALLOW, Label.ATTACK: Action.BLOCK}
@@ -47,13 +48,13 @@ def as_labelled(label: Label, cause: Cause, finding: Finding, *, for_review: boo
 
 def case_for(request: Request, ruling: Ruling, model_id: str) -> Case:
     """Of allowed text it keeps the deciding passage, and of held text the flagged passages with some context."""
-    now, finding = datetime.now(UTC), ruling.finding
+    now, finding, source = datetime.now(UTC), ruling.finding, request.origin.source
     return Case(
         id=case_id(request.digest, request.channel, request.origin.scope),
-        **excerpt(request.text, finding, context=0 if ruling.action is Action.ALLOW else CONTEXT_CHARACTERS),
+        **excerpt(request.text, finding, is_held=ruling.action is not Action.ALLOW),
         digest=request.digest,
         channel=request.channel,
-        **request.origin._asdict(),
+        **request.origin._replace(source=source and masked(source))._asdict(),  # it may be a URL with a key
         action=ruling.action,
         cause=ruling.cause,
         zone=finding.zone,

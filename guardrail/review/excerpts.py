@@ -5,23 +5,25 @@ from typing import Any, TypeVar
 
 from guardrail.model import Finding
 from guardrail.review.cases import Case
+from guardrail.review.masking import masked
 from guardrail.verdict import Span, widened
 
 CONTEXT_CHARACTERS = 200
+_MASK_REACH = 300  # characters
 _GAP = "\n[...]\n"
 _MOST_FOUND = 1_000  # marks, each of which takes a search of the text. A case of the default size has fewer.
 
 _Range = TypeVar("_Range", bound=Span)
 
 
-def excerpt(text: str, finding: Finding, context: int) -> dict[str, Any]:
-    """A case's `text`, `passages` and `tokens`: the finding's passages, with `context` characters on each side."""
+def excerpt(text: str, finding: Finding, *, is_held: bool) -> dict[str, Any]:
+    """A case's `text`, `passages` and `tokens`: the finding's passages with secrets masked, and if held in context."""
     spans = finding.spans or [Span(start=0, end=CONTEXT_CHARACTERS)]  # safely benign text has no passage
-    windows = widened(spans, context) if context else spans
+    windows = widened(spans, CONTEXT_CHARACTERS) if is_held else spans
     passages = _within(windows, ((span.start, span.end) for span in finding.spans))
     tokens = _within(windows, finding.deciding)
     return {
-        "text": _GAP.join(text[window.start : window.end] for window in windows),
+        "text": _GAP.join(_masked_part(text, window, is_held) for window in windows),
         "passages": [{"start": start, "end": end} for start, end in passages],
         "tokens": [{"start": start, "end": end, "magnitude": magnitude} for start, end, magnitude in tokens],
     }
@@ -33,6 +35,12 @@ def rewritten(case: Case, text: str) -> Case:
         return case
     marks = {"passages": _found(case.passages, case.text, text), "tokens": _found(case.tokens, case.text, text)}
     return Case.model_validate(vars(case) | marks | {"text": text, "point": case.point if text else b""})
+
+
+def _masked_part(text: str, window: Span, is_held: bool) -> str:
+    """Masked before it is cut out, as the cut may divide a secret, or part it from the words that show it to be one."""
+    first = max(window.start - _MASK_REACH, 0)
+    return masked(text[first : window.end + _MASK_REACH], is_held=is_held)[window.start - first : window.end - first]
 
 
 def _within(windows: Sequence[Span], ranges: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:

@@ -12,7 +12,9 @@ import numpy as np
 
 from guardrail.arrays import Floats, Integers, unit_rows
 from guardrail.model import Detector, Finding
-from guardrail.review.mirror import Lesson, Lessons
+from guardrail.review.addresses import addresses
+from guardrail.review.known_attacks import KnownAttacks
+from guardrail.review.mirror import LARGEST_LESSON, Lesson, Lessons
 from guardrail.review.phrasing import Phrasing
 from guardrail.verdict import Action, Label
 
@@ -72,10 +74,11 @@ class _Precedents:
     def _is_approved(self, text: Phrasing, nearest: Integers) -> bool:
         """Whether each passage closely matches its nearest approved text, and nothing has made it read worse."""
         approved = [self._phrasings[index] for index in nearest]
+        written = {(each.text, each.spans) for each in approved}
         return (
             text.distance <= max(0, *(each.distance for each in approved)) + _MOST_ADDED_DISTANCE
-            and text.addresses <= frozenset().union(*(each.addresses for each in approved))
             and all(map(text.lies_within, approved, text.passages))
+            and not addresses(text.text, text.spans).difference(*(addresses(*each) for each in written))
         )
 
     def _vote(self, point: Floats) -> Label | None:
@@ -94,7 +97,8 @@ class Learner:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
         self._studies = WeakKeyDictionary[Lesson, Phrasing]()
-        self._precedents = WeakKeyDictionary[Lessons, _Precedents]()
+        self._precedents = WeakKeyDictionary[Lessons, _Precedents | None]()
+        self._attacks = WeakKeyDictionary[Lessons, KnownAttacks]()
 
     def __reduce__(self) -> tuple[type[Self], tuple[Detector]]:
         return type(self), (self._detector,)  # weak references cannot be pickled
@@ -102,12 +106,21 @@ class Learner:
     def has_studied(self, lessons: Lessons) -> bool:
         return lessons in self._precedents
 
+    def known_attacks(self, lessons: Lessons) -> KnownAttacks:
+        if lessons not in self._attacks:
+            self._attacks[lessons] = KnownAttacks(lessons, self._detector)
+        return self._attacks[lessons]
+
     def settle(self, lessons: Lessons, text: str, finding: Finding, action: Action) -> Action | None:
         """The action that the lessons support, or None if they do not speak to the text. A block is never lifted."""
         if not self.has_studied(lessons):
-            studies = [self._studies.get(lesson) or self._study_lesson(lesson) for lesson in lessons.each]
-            self._precedents[lessons] = _Precedents(studies, [lesson.label for lesson in lessons.each])
-        return self._precedents[lessons].settle(Phrasing.of(self._detector.tokens(text), finding), action)
+            self.known_attacks(lessons)  # now, so that nothing slow is left for an event loop
+            short = [lesson for lesson in lessons.each if len(lesson.text) <= LARGEST_LESSON]
+            studies = [self._studies.get(lesson) or self._study_lesson(lesson) for lesson in short]
+            self._precedents[lessons] = _Precedents(studies, [lesson.label for lesson in short]) if short else None
+        if (precedents := self._precedents[lessons]) is None:
+            return None
+        return precedents.settle(Phrasing.of(self._detector.tokens(text), finding), action)
 
     def _study_lesson(self, lesson: Lesson) -> Phrasing:
         """From the stored text, so that a lesson outlives the model under which it was decided."""

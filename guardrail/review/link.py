@@ -122,7 +122,7 @@ class Link:
             mirror = self.mirror if is_current else Mirror(store_id)
             if number > (last := mirror.last_number):
                 labels = store.decisions.labels_after(connection, last)
-                mirror.update(labels, store.decisions.texts_after(connection, last, MOST_LESSONS, LARGEST_LESSON))
+                mirror.update(labels, store.decisions.lessons_after(connection, last, MOST_LESSONS, LARGEST_LESSON))
                 mirror.last_number = number
             if not is_current:
                 mirror.reuse(self.mirror)

@@ -1,14 +1,15 @@
 """This process's copy of the decisions, so that a check never has to ask the store."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from guardrail.channels import Channel
+from guardrail.lazy import lazy_property
 from guardrail.verdict import Label
 
 MOST_LESSONS = 500  # for each scope and channel; each costs a check's time when a process first needs them
-LARGEST_LESSON = 20_000  # bytes
+LARGEST_LESSON = 20_000  # bytes. A larger attack is not scored, but its copies are still looked for.
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,8 @@ class Lesson:
     case_id: str
     label: Label
     text: str
+    passages: Sequence[Sequence[int]]
+    """The start and end of each that was flagged."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,10 @@ class Lessons:
     """Those of one scope and channel, oldest first. A change makes a new one, so what is learned can be tied to it."""
 
     each: list[Lesson]
+
+    @lazy_property
+    def has_attacks(self) -> bool:
+        return any(lesson.label is Label.ATTACK for lesson in self.each)
 
 
 class Mirror:
@@ -34,13 +41,11 @@ class Mirror:
         self.labels: dict[str, Label] = {}
         self.lessons: dict[tuple[str | None, Channel], Lessons] = {}
 
-    def update(
-        self, labels: Mapping[str, Label | None], texts: Iterable[tuple[str, str | None, Channel, Label, str]]
-    ) -> None:
-        """Take in the labels that have changed, and the texts of those that stand."""
+    def update(self, labels: Mapping[str, Label | None], lessons: Iterable[tuple[str | None, Channel, Lesson]]) -> None:
+        """Take in the labels that have changed, and the lessons of those that stand."""
         new: dict[tuple[str | None, Channel], list[Lesson]] = defaultdict(list)
-        for case_id, scope, channel, label, text in texts:
-            new[scope, channel].append(Lesson(case_id, label, text))
+        for scope, channel, lesson in lessons:
+            new[scope, channel].append(lesson)
         for key in self.lessons.keys() | new.keys():
             old = self.lessons[key].each if key in self.lessons else []
             current = ([lesson for lesson in old if lesson.case_id not in labels] + new[key])[-MOST_LESSONS:]

@@ -1,6 +1,5 @@
 """A text as learning compares it, and what it takes for a passage to match another text closely."""
 
-import re
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -10,15 +9,13 @@ from numpy.typing import NDArray
 from guardrail.arrays import Floats, Integers
 from guardrail.model import Finding
 from guardrail.text import Tokens, passage_bounds
-from guardrail.text.folding import fold
+from guardrail.verdict import Span
 
 _PASSAGE_TOKENS = 64
 # A close match may differ in a name here and a date there. Two new words together could be an order.
 _MOST_NEW_WORDS_TOGETHER = 1
 _MOST_NEW_TOKENS_TOGETHER = 5
 _NEW_SHARE = 0.2  # of a passage's pairs, where there are several changes
-# One word is enough to send something to another place.
-_ADDRESS = re.compile(r"(?<![\w@:/+.-])[\w@:/+-]++(?:\.[\w@:/?=&%+-]++)+")
 
 
 class Phrasing(NamedTuple):
@@ -28,15 +25,14 @@ class Phrasing(NamedTuple):
     """For each pair, whether its later token has a letter."""
     passages: list[slice]
     """Of the pairs: those that the finding marks, or with no marks, all."""
-    addresses: frozenset[str]
-    """The e-mail addresses, URLs and file names in those."""
+    text: str
+    spans: tuple[Span, ...]
     distance: float
     point: Floats
 
     @classmethod
     def of(cls, tokens: Tokens, finding: Finding) -> Self:
         words = ["", *tokens.words, ""]
-        marked = " ".join(tokens.text[span.start : span.end] for span in finding.spans) or tokens.text
         return cls(
             np.fromiter(map(hash, pairwise(words)), np.int64, len(words) - 1),
             np.fromiter(map(_has_letter, words[1:]), bool, len(words) - 1),
@@ -45,7 +41,8 @@ class Phrasing(NamedTuple):
                 for first, end in _marked_runs(tokens, finding)
                 for start, stop in passage_bounds(end - first, _PASSAGE_TOKENS)
             ],
-            frozenset(filter(_has_letter, _ADDRESS.findall(fold(marked)))),
+            tokens.text,
+            finding.spans,
             finding.distance,
             np.frombuffer(finding.point, "<f4"),
         )

@@ -272,6 +272,11 @@ class ReviewQueue:
     def lessons(self, channel: Channel, scope: str | None) -> Lessons | None:
         return self._link.mirror.lessons.get((scope, channel))
 
+    def may_overrule(self, digest: str, channel: Channel, scope: str | None) -> bool:
+        """Whether a decision, on this text or on an attack, can bear on a text that is safely benign."""
+        lessons = self.lessons(channel, scope)
+        return bool((lessons and lessons.has_attacks) or self.label(digest, channel, scope))
+
     def hold(self, *cases: Case) -> "dict[str, store.admission.Admission]":
         """Store cases durably, if there is room. Another process may just have decided one."""
         try:

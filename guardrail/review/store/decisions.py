@@ -1,5 +1,6 @@
 """Record decisions, undo them, and read those that are new."""
 
+import json
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from sqlalchemy import BindParameter, Connection, Double, bindparam, func, inser
 
 from guardrail.channels import Channel
 from guardrail.review.cases import Decision, UnknownCaseError
+from guardrail.review.mirror import Lesson
 from guardrail.review.store.ledger import CHARGED, Ledger
 from guardrail.review.store.rows import ids_in_chunks, in_chunks, place_of
 from guardrail.review.store.schema import cases, decisions, schema_version
@@ -96,17 +98,21 @@ def labels_after(connection: Connection, number: int) -> dict[str, Label | None]
     return {id_: Label(label) if label else None for id_, label in connection.execute(query)}
 
 
-def texts_after(
+def lessons_after(
     connection: Connection, number: int, most: int, largest: int
-) -> list[tuple[str, str | None, Channel, Label, str]]:
-    """The id, scope, channel, label and text of newly decided cases: the latest `most` of each scope and channel."""
+) -> list[tuple[str | None, Channel, Lesson]]:
+    """The scope, channel and lesson of newly decided cases: the latest `most` of each scope and channel."""
     age = func.row_number().over(partition_by=cases.c["scope_key", "channel"], order_by=cases.c.turn).label("age")
     news = select(decisions.c.case_id).where(decisions.c.number > number)
-    latest = select(cases.c.id, age).where(cases.c.id.in_(news), cases.c.label.is_not(None), cases.c.size <= largest)
+    teaches = (cases.c.label == Label.ATTACK) | (cases.c.label.is_not(None) & (cases.c.size <= largest))
+    latest = select(cases.c.id, age).where(cases.c.id.in_(news), teaches)
     chosen = latest.subquery()
-    query = select(*cases.c["id", "scope", "channel", "label", "text"]).join(chosen, chosen.c.id == cases.c.id)
+    query = select(*cases.c["id", "scope", "channel", "label", "text", "marks"]).join(chosen, chosen.c.id == cases.c.id)
     rows = connection.execute(query.where(chosen.c.age <= most).order_by(chosen.c.age.desc()))
-    return [(id_, scope, Channel(channel), Label(label), text) for id_, scope, channel, label, text in rows]
+    return [
+        (scope, Channel(channel), Lesson(id_, Label(label), text, json.loads(marks)[0]))
+        for id_, scope, channel, label, text, marks in rows
+    ]
 
 
 def _stacks(connection: Connection, ids: Sequence[str]) -> dict[str, list[Decision]]:
