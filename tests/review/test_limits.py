@@ -42,7 +42,7 @@ def test_a_flooder_is_blocked_past_the_quota_and_others_are_still_reviewed(locat
 @pytest.mark.parametrize("kind", ["source", "thread"])
 def test_one_source_or_thread_leaves_the_others_their_room(location, kind):
     with ReviewQueue(location, limits=Limits(scope_bytes=4 * THREE_CASES)) as queue:
-        guard = Guard(queue=queue)
+        guard = Guard(policy=Policy(learning=False), queue=queue)
         verdicts = flood(guard, 20, **{kind: "flooder"})
         assert [verdict.cause for verdict in verdicts] == ["uncertain"] * 4 + ["over_quota"] * 16
         assert guard.check(UNCERTAIN + "\n", **{kind: "bystander"}).action == "escalate"
