@@ -5,17 +5,23 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from guardrail.lazy import LazyModule
 from guardrail.ldt.zones import Zone
 from guardrail.model import Detector, Finding, Model
 from guardrail.model.detector import UNREAD
 from guardrail.policy import Reading
 from guardrail.review import ReviewQueue
-from guardrail.review.learning import Learner
 from guardrail.review.mirror import Lessons
 from guardrail.ruling import Request, Ruling, as_labelled
 from guardrail.text import Tokens, TooDeeplyEncodedError
 from guardrail.verdict import Action, Cause, Span
+
+if TYPE_CHECKING:
+    from guardrail.review import learning
+else:
+    learning = LazyModule("guardrail.review.learning")  # start-up is spared it, as there may be no lessons
 
 logger = logging.getLogger("guardrail")
 
@@ -33,7 +39,7 @@ class Arbiter:
             for reading in readings
             if (detector := model.detectors.get(reading.head))
         }
-        self._learners = {reading: Learner(detector) for reading, detector in self.detectors.items()}
+        self._learners: dict[Reading, learning.Learner] = {}
         self._queue = queue
         self._findings: OrderedDict[tuple[Reading, str], Finding] = OrderedDict()
 
@@ -142,5 +148,7 @@ class Arbiter:
             return None
         return self._queue.lessons(request.channel, request.origin.scope)
 
-    def _learner(self, request: Request) -> Learner:
-        return self._learners[request.terms.reading]
+    def _learner(self, request: Request) -> "learning.Learner":
+        if (reading := request.terms.reading) not in self._learners:
+            self._learners[reading] = learning.Learner(self.detectors[reading])
+        return self._learners[reading]

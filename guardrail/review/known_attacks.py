@@ -58,6 +58,14 @@ class KnownAttacks:
 
     def search(self, digest: str, tokens: Tokens) -> Action:
         """ALLOW if the text holds none of them."""
+        is_unrelated = self._by_word.keys().isdisjoint(tokens.words) and any(map(str.isalpha, tokens.words))
+        action = Action.ALLOW if is_unrelated else self._strictest(tokens)
+        if len(self.actions) >= _REMEMBERED:
+            self.actions.clear()
+        self.actions[digest] = action
+        return action
+
+    def _strictest(self, tokens: Tokens) -> Action:
         words = _words(tokens) or tokens.text.split()
         present = set(words)
         found = {
@@ -65,11 +73,7 @@ class KnownAttacks:
             for attack in {attack for word in self._by_word.keys() & present for attack in self._by_word[word]}
             if len(attack.words - present) <= attack.most_changes
         }
-        action = next((each for each in (Action.BLOCK, Action.ESCALATE) if each in found), Action.ALLOW)
-        if len(self.actions) >= _REMEMBERED:
-            self.actions.clear()
-        self.actions[digest] = action
-        return action
+        return next((action for action in (Action.BLOCK, Action.ESCALATE) if action in found), Action.ALLOW)
 
 
 def _words(tokens: Tokens) -> list[str]:

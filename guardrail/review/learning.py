@@ -107,9 +107,7 @@ class Learner:
         return lessons in self._precedents
 
     def known_attacks(self, lessons: Lessons) -> KnownAttacks:
-        if lessons not in self._attacks:
-            self._attacks[lessons] = KnownAttacks(lessons, self._detector)
-        return self._attacks[lessons]
+        return self._attacks.get(lessons) or self._attacks.setdefault(lessons, KnownAttacks(lessons, self._detector))
 
     def settle(self, lessons: Lessons, text: str, finding: Finding, action: Action) -> Action | None:
         """The action that the lessons support, or None if they do not speak to the text. A block is never lifted."""
