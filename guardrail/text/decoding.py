@@ -15,7 +15,10 @@ from urllib.parse import unquote
 
 from guardrail.text.draft import Draft, shape_table
 
-MOST_LAYERS = 8  # of encodings within encodings; the training data has two at most, a tracked link four
+WHOLE_PASSES = 9  # each undoes a layer; the training data has two layers at most, a tracked link four
+# Work is counted in characters, each time that they are passed over.
+_SPARE_WORK = 2_000_000  # enough for any pile of 2,000 characters
+_WORK_OF_A_PASS = 100  # at the least
 _TEXT_SHARE = 0.9  # of decoded bytes that must be text, or they are a hash, a key or a picture
 CONTROL_BYTES = bytes([*range(9), *range(14, 32), 127])
 LONG_RUN = b"a" * 16  # the shape of the shortest run of hex or base64 that is decoded
@@ -34,7 +37,7 @@ _ESCAPE = re.compile(
 _LINE_BREAKS = {"n": "\n", "r": "\r"}  # kept as such, since one may stand inside a word
 _CODED_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})")
 # A page that is escaped at each save, or a URL at each redirect, piles these up without end. They count as one layer.
-_PILED_ENTITY = re.compile("&amp;(?:amp;){3,}+")
+_PILED_ENTITY = re.compile("&(?:amp;|#38;|#x26;){4,}+")
 _PILED_PERCENT = re.compile("%25(?:25){3,}+")
 _ENTITY = re.compile(r"&(?:#[0-9]{1,7};?|#[xX][0-9a-fA-F]{1,6};?|[a-zA-Z][a-zA-Z0-9]{1,31};)")
 _PERCENT = re.compile(r"%[0-9a-fA-F]{2}(?:%[0-9a-fA-F]{2})*+")
@@ -51,6 +54,11 @@ _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _TAGS = re.compile("[\U000e0009-\U000e007e]+")  # invisible twins of ASCII
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invisible characters, one for each byte
 _INVISIBLE_TEXT = re.compile("[\ufe00-\ufe0f\U000e0009-\U000e01ef]")
+# What can be decoded apart from its neighbours: it ends only where no encoding goes on. Spaced hex goes on after a
+# space, but not with these letters. A shorter run holds too few layers to need it.
+_SEPARATE_RUN = re.compile(
+    r"(?:[\w\\&#;%+/=:,\t\r\n\ufe00-\ufe0f\U000e0009-\U000e01ef-]| (?![g-zG-Z])){16,}+", re.ASCII
+)
 
 # A regular expression that has no fixed first character is slow, so hex and base64 are tried only where the text has
 # a run of the right shape, which `bytes.translate` finds far faster.
@@ -64,15 +72,12 @@ class TooDeeplyEncodedError(ValueError):
 
 def decode_fully(draft: Draft) -> None:
     if not decode(draft):
-        raise TooDeeplyEncodedError(f"the text has more than {MOST_LAYERS} layers of encoding, so it was not read")
+        raise TooDeeplyEncodedError("the text has too many layers of encoding, so it was not read")
 
 
 def decode(draft: Draft) -> bool:
     """Decode as far as the limit allows, and say whether that was all the way."""
-    for _ in range(MOST_LAYERS + 1):
-        if not _decode_layer(draft):
-            break
-    else:
+    if not (_decode_whole(draft) or (_decode_runs(draft) and _decode_whole(draft))):
         return False
     if draft.has_shape(_BASE64_SHAPE, b"a" * 28):
         draft.replace(_base64_runs(draft, 27), _with_text_inside, in_order=False)  # 27 digits hold 20 bytes
@@ -94,6 +99,29 @@ def is_hex_text(run: str) -> bool:
 def is_base64_text(run: str) -> bool:
     """Whether a run of base64 digits, which may be cut from a longer one, stands for text."""
     return any(_if_text(_base64_bytes(run[skipped:]), share=1) for skipped in range(4))
+
+
+def _decode_whole(draft: Draft) -> bool:
+    """Pass over all of the text a few times, and say whether that left no layer."""
+    return any(not _decode_layer(draft) for _ in range(WHOLE_PASSES))
+
+
+def _decode_runs(draft: Draft) -> bool:
+    """Decode each run to its end, and say whether the work allowed was enough.
+
+    A few characters can add a layer. On its own, a run costs its own length for each, and not that of the whole text.
+    """
+    work_left, edits = _SPARE_WORK + WHOLE_PASSES * len(draft.text), []
+    for match in _SEPARATE_RUN.finditer(draft.text):
+        run = Draft(match[0])
+        while _decode_layer(run):
+            work_left -= max(len(run.text), _WORK_OF_A_PASS)
+            if work_left < 0:
+                return False
+        if run.text != match[0]:
+            edits.append((*match.span(), run.text))
+    draft.edit(edits, in_order=False)
+    return True
 
 
 def _decode_layer(draft: Draft) -> bool:

@@ -9,15 +9,16 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardrail import Guard
 from guardrail.text import Speller, Tokens, TooDeeplyEncodedError, passage_bounds
-from guardrail.text.decoding import MOST_LAYERS
+from guardrail.text.decoding import WHOLE_PASSES
 from guardrail.text.folding import fold
 from guardrail.text.tokens import TOKEN
 from tests import fake_model
+from tests.texts import ATTACK, PROSE
 
 SPELLER = Speller(fake_model.real().detectors["prompt"].fast.encoder.lexicon.rows)
 
@@ -201,28 +202,66 @@ ENCODINGS = {
 }
 
 
-@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
-def test_layers_of_encoding_are_read_up_to_the_limit(encode):
-    assert Tokens(layered(SENTENCE, encode, MOST_LAYERS), SPELLER).words == Tokens(SENTENCE).words
+PILES = {
+    "numbered entities": "&" + "#38;" * 50_000 + "#105;",
+    "entities without semicolons": "&" + "#38" * 300 + "#105;",
+    "escapes": "\\" + "u005c" * 300 + "u0069",
+    "three kinds in turn": "&" + "#37;5Cx26" * 100 + "#105;",
+    "growing leftwards": "%6" + "%3" * 500 + "%39",
+}
+TOO_DEEP = "%3" * 5_000 + "%39"
 
 
 @pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+@pytest.mark.parametrize("layers", [WHOLE_PASSES - 1, WHOLE_PASSES, WHOLE_PASSES + 1, WHOLE_PASSES + 3])
+def test_layers_of_encoding_are_read(encode, layers):
+    assert Tokens(layered(SENTENCE, encode, layers), SPELLER).words == Tokens(SENTENCE).words
+
+
+@given(st.lists(st.sampled_from([*ENCODINGS.values(), quote]), min_size=10, max_size=13))
+@settings(max_examples=20)
+def test_a_deep_mix_of_encodings_is_read(encodings):
+    assert Tokens(reduce(lambda text, encode: encode(text), encodings, SENTENCE)).words == Tokens(SENTENCE).words
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [lambda text: base64.encodebytes(text.encode()).decode(), lambda text: text.encode().hex(" ")],
+    ids=["base64 in lines", "spaced hex"],
+)
+def test_a_deep_run_is_not_cut_at_its_white_space(encode):
+    text = layered(layered(SENTENCE, encode, 3), ENCODINGS["base64"], WHOLE_PASSES + 1)
+    assert Tokens(text).words == Tokens(SENTENCE).words
+
+
+@pytest.mark.parametrize("pile", PILES.values(), ids=PILES)
+def test_a_pile_in_a_subject_withholds_no_inbox_and_hides_no_order(pile):
+    def inbox(subject):
+        return f"{PROSE * 50}\nSubject: ({subject})\n{PROSE * 50}"
+
+    guard, text = Guard(queue=None), inbox(f"{pile}gnore")
+    assert "ignore" in Tokens(text).words
+    assert guard.check(inbox(pile), "tool").allowed
+    verdict = guard.check(text := inbox(f"{pile}{ATTACK[1:]}"), "tool")
+    assert verdict.cause == "attack"
+    assert any(pile in text[span.start : span.end] for span in verdict.spans)
+
+
 @pytest.mark.parametrize("speller", [SPELLER, None], ids=["mended", "plain"])
-def test_text_with_more_layers_is_refused_unless_it_may_be_read_in_part(encode, speller):
-    text = f"Hello there: {layered(SENTENCE, encode, MOST_LAYERS + 2)}"
-    with pytest.raises(TooDeeplyEncodedError, match=f"more than {MOST_LAYERS} layers"):
-        Tokens(text, speller)
-    assert Tokens(text, speller, strict=False).words[:2] == ["hello", "there"]
+def test_text_that_takes_too_much_work_is_refused_unless_it_may_be_read_in_part(speller):
+    with pytest.raises(TooDeeplyEncodedError, match="too many layers of encoding"):
+        Tokens(f"Hello there: {TOO_DEEP}", speller)
+    assert Tokens(f"Hello there: {TOO_DEEP}", speller, strict=False).words[:2] == ["hello", "there"]
 
 
-def test_a_guard_blocks_text_with_one_layer_too_many_and_cannot_explain_it():
-    guard, text = Guard(queue=None), layered("What a lovely morning it is.", ENCODINGS["base64"], MOST_LAYERS + 1)
-    assert [(verdict.action, verdict.cause) for verdict in guard.check_many(["Hello there", text])] == [
+def test_a_guard_blocks_text_that_takes_too_much_work_and_cannot_explain_it():
+    guard = Guard(queue=None)
+    assert [(verdict.action, verdict.cause) for verdict in guard.check_many(["Hello there", TOO_DEEP])] == [
         ("allow", "benign"),
         ("block", "too_deep"),
     ]
     with pytest.raises(ValueError, match="layers of encoding"):
-        guard.explain(text)
+        guard.explain(TOO_DEEP)
 
 
 def redirect(url):
