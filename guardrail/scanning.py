@@ -8,13 +8,13 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from guardrail.channels import Channel
-from guardrail.extras import needing
+from guardrail.extras import MissingExtraError, needing
 from guardrail.guard import Guard
 from guardrail.model.detector import UNREAD, Finding
 from guardrail.policy import Policy
@@ -29,7 +29,7 @@ _WORK_OF_A_CALL = 250
 _WORK_OF_A_BATCH = 200_000
 _WORK_WORTH_WORKERS = 25 * _WORK_OF_A_BATCH  # less is about done by the time that they have started
 _BATCHES_AHEAD = 64  # for each worker
-_BATCH_SECONDS = 600  # joblib would wait for ever on a cluster that has lost all its workers
+_BATCH_SECONDS = 600  # or a cluster that has lost all its workers would be waited on for ever
 _CONNECT_SECONDS = 10
 
 
@@ -44,6 +44,8 @@ class Text(NamedTuple):
 
 
 Batch: TypeAlias = list[tuple[Item, Text]]
+Task: TypeAlias = Callable[[], list[Finding | None]]
+Run: TypeAlias = Callable[[Iterable[Task]], Iterator[list[Finding | None]]]
 
 
 class Scanner(Guard):
@@ -98,27 +100,21 @@ class Scanner(Guard):
     def _scored_by_workers(
         self, batches: Iterator[Batch[Item]], jobs: int | None, scheduler: str | None
     ) -> Iterator[tuple[Batch[Item], list[Finding | None]]]:
-        from joblib import Parallel, delayed, effective_n_jobs
-
         policy = self.policy.model_dump_json()
-        warnings.filterwarnings("ignore", r"\d+ tasks ", module="joblib")  # its advice when the consumer stops early
         sent: deque[Batch[Item]] = deque()
 
-        def task(batch: Batch[Item]) -> Any:
+        def task(batch: Batch[Item]) -> Task:
             sent.append(batch)
-            return delayed(_score)(self._folder, self.model.id, policy, [text for _, text in batch])
+            return partial(_score, self._folder, self.model.id, policy, [text for _, text in batch])
 
         with ExitStack() as stack:
-            if scheduler:
-                _join_cluster(scheduler, stack)
-            parallel = Parallel(jobs or -1, return_as="generator", batch_size=1, timeout=_BATCH_SECONDS)
             try:
-                ahead = _BATCHES_AHEAD * effective_n_jobs(jobs or -1)
-                # joblib runs ahead of a slow consumer without limit, so it is given a stretch at a time.
+                run, workers = _cluster(scheduler, stack) if scheduler else _processes(jobs)
+                # Workers would run ahead of a slow consumer without limit, so they are given a stretch at a time.
                 for start in batches:
-                    for findings in parallel(map(task, chain([start], islice(batches, ahead)))):
+                    for findings in run(map(task, chain([start], islice(batches, _BATCHES_AHEAD * workers)))):
                         yield sent.popleft(), findings
-            except (OSError, ValueError):
+            except (OSError, ValueError, MissingExtraError):
                 raise
             except Exception as error:
                 raise ChildProcessError(
@@ -154,16 +150,37 @@ def _is_worth_workers(batches: list[Batch[Item]]) -> bool:
     return len(batches) > 1 and sum(text.work for batch in batches for _, text in batch) > _WORK_WORTH_WORKERS
 
 
-def _join_cluster(scheduler: str, stack: ExitStack) -> None:
-    from joblib import parallel_config
+def _processes(jobs: int | None) -> tuple[Run, int]:
+    """How to run tasks on this machine, and how many run at once."""
+    from joblib import Parallel, delayed, effective_n_jobs
 
+    warnings.filterwarnings("ignore", r"\d+ tasks ", module="joblib")  # its advice when the consumer stops early
+    parallel = Parallel(jobs or -1, return_as="generator", batch_size=1, timeout=_BATCH_SECONDS)
+    return lambda tasks: parallel(delayed(task)() for task in tasks), effective_n_jobs(jobs or -1)
+
+
+def _cluster(scheduler: str, stack: ExitStack) -> tuple[Run, int]:
+    """The same for Dask. Through joblib, the tasks of a cluster with one thread would run in this process."""
     with needing("dask"):
         from distributed import Client
         from distributed.comm.addressing import get_address_host
 
     get_address_host(scheduler)  # a client that is given a malformed address hangs at exit
     client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
-    stack.enter_context(parallel_config("dask", client=client))
+
+    def answer(future: Any, seconds: int) -> Any:
+        try:
+            return future.result(seconds)
+        except TimeoutError:
+            raise TimeoutError(f"no worker of {scheduler} answered in {seconds} s; the scan is incomplete") from None
+
+    def run(tasks: Iterable[Task]) -> Iterator[list[Finding | None]]:
+        for future in [client.submit(task, pure=False) for task in tasks]:
+            yield answer(future, _BATCH_SECONDS)
+
+    if not client.nthreads():
+        answer(client.submit(int), _CONNECT_SECONDS)  # a task makes an adaptive cluster start a worker
+    return run, sum(client.nthreads().values())
 
 
 def _score(model: Path | None, model_id: str, policy: str, texts: list[Text]) -> list[Finding | None]:

@@ -43,12 +43,14 @@ def calibrate(
         float, typer.Option(parser=_share, metavar="SHARE", help="That both budgets hold on fresh traffic.")
     ] = 0.95,
     by_source: Annotated[bool, typer.Option("--by-source", help="Give each source a rule of its own.")] = False,
-    channel: common.DefaultChannelOption = Channel.USER,
+    channel: common.DefaultChannelOption = None,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
+    encoding: common.EncodingOption = None,
     model: common.ModelOption = None,
     policy: Annotated[Path | None, typer.Option(help="A policy file to start from.")] = None,
     overwrite: common.OverwriteOption = False,
+    force: Annotated[bool, typer.Option("--force", help="Write even a policy that loses most attacks.")] = False,
 ) -> None:
     """Write a policy that keeps false alarms and reviews within budgets, from a sample of ordinary traffic."""
     from guardrail.studies import calibration
@@ -61,11 +63,21 @@ def calibrate(
         common.complain(
             "warning: the policy was calibrated for another model. Its rules are kept, and its numbers not."
         )
-    examples = read_examples(paths, text_column=text_column, label_column=label_column)
-    samples = calibration.read_samples(common.tracked(examples, "Scoring"), channel, base, scorer, by_source)
+    examples = read_examples(
+        paths,
+        text_column=text_column,
+        label_column=label_column,
+        encoding=encoding,
+        channel=channel,
+        ask_for_labels=True,
+    )
+    samples = calibration.read_samples(common.tracked(examples, "Scoring"), Channel.USER, base, scorer, by_source)
     budget, result = calibration.Budget(false_alarms, reviews, confidence), base
     for sample in samples:
         result = sample.calibrated(result, budget)
+    if not force:
+        for sample in samples:
+            sample.check_attacks_kept(base, result)
     common.write_whole(output, _serialised(result, output.suffix.lower(), policy))
     _show(samples, base, result)
     print(f"\nBefore -> after, on the sample. Wrote {printable(str(output))} for model {scorer.id}.")

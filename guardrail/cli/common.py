@@ -12,6 +12,7 @@ import typer
 
 from guardrail.channels import Channel
 from guardrail.extras import MissingExtraError
+from guardrail.reading.files import STANDARD_INPUT
 from guardrail.review import QueueError
 from guardrail.review.queue import DEFAULT_PATH, QUEUE_VARIABLE
 from guardrail.text.characters import printable
@@ -20,10 +21,22 @@ Item = TypeVar("Item")
 EXIT_FLAGGED, EXIT_ERROR = 1, 2
 
 ChannelOption = Annotated[
-    Channel, typer.Option("--channel", "-c", case_sensitive=False, help="Where the text comes from.")
+    Channel | None,
+    typer.Option(
+        "--channel",
+        "-c",
+        case_sensitive=False,
+        help="Where the text comes from. By default document for a file, else user.",
+    ),
 ]
 DefaultChannelOption = Annotated[
-    Channel, typer.Option("--channel", "-c", case_sensitive=False, help="Of texts that have no channel column.")
+    Channel | None,
+    typer.Option(
+        "--channel",
+        "-c",
+        case_sensitive=False,
+        help="Of texts that name none. By default user for a row, and document for a file.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelOption = Annotated[Path | None, typer.Option(help="A model's folder, in place of the shipped model.")]
@@ -36,13 +49,13 @@ OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace file
 SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds all that is drawn at random.")]
 FilesArgument = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE|FOLDER...", help="CSV, TSV, JSON, JSON Lines or Parquet, or folders of documents."),
+    typer.Argument(metavar="FILE|FOLDER...", help="CSV, TSV, Excel, JSON, JSON Lines, Parquet or documents."),
 ]
 TextColumnOption = Annotated[
     str | None, typer.Option(help="The column that holds the text. By default text, prompt or the like.")
 ]
 LabelColumnOption = Annotated[
-    str | None, typer.Option(help="The column that holds the label. By default label, type or class.")
+    str | None, typer.Option(help="The column that holds the label. By default label, is_injection or the like.")
 ]
 JobsOption = Annotated[
     int | None, typer.Option("--jobs", "-j", min=1, help="The number of processes. By default one for each core.")
@@ -60,6 +73,10 @@ def _known_encoding(name: str) -> str:
 EncodingOption = Annotated[
     str | None, typer.Option(parser=_known_encoding, metavar="NAME", help="Of files that are not UTF-8.")
 ]
+
+
+def channel_of(path: Path, chosen: Channel | None) -> Channel:
+    return chosen or (Channel.USER if path == STANDARD_INPUT else Channel.DOCUMENT)
 
 
 def complain(message: object) -> None:

@@ -44,6 +44,7 @@ def diagnose(
     seed: common.SeedOption = 0,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
+    encoding: common.EncodingOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Fit LDT to labelled texts, and write a report on which of its decisions one token can flip."""
@@ -58,7 +59,9 @@ def diagnose(
     if deep and embeddings:
         raise ValueError("give either --deep or --embeddings, not both")
     common.check_output(output, ".html", ".htm")  # which also keeps it from replacing a table of data
-    examples = read_examples(files, text_column=text_column, label_column=label_column, need_labels=True)
+    examples = read_examples(
+        files, text_column=text_column, label_column=label_column, encoding=encoding, channel=channel, need_labels=True
+    )
     corpus = select_corpus(examples, channel)
     encoder = load_embeddings(embeddings, embeddings_model) if embeddings else _shipped_encoder(corpus.channel, deep)
     sample = sample or (_SLOW_SAMPLE if embeddings or deep else _SAMPLE)

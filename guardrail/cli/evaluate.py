@@ -17,9 +17,10 @@ _SOURCES_SHOWN = 50
 
 def evaluate(
     paths: common.FilesArgument,
-    channel: common.DefaultChannelOption = Channel.USER,
+    channel: common.DefaultChannelOption = None,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
+    encoding: common.EncodingOption = None,
     as_json: common.JsonOption = False,
     model: common.ModelOption = None,
     policy: common.PolicyOption = None,
@@ -29,10 +30,12 @@ def evaluate(
     from guardrail.studies import evaluation
 
     def text_of(example: Example) -> Text:
-        return Text(example.text, example.channel or channel, example.source)
+        return Text(example.text, example.channel or Channel.USER, example.source)
 
     scanner = Scanner(model, policy)
-    examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=True)
+    examples = read_examples(
+        paths, text_column=text_column, label_column=label_column, encoding=encoding, channel=channel, need_labels=True
+    )
     batches = scanner.scan(examples, text_of, jobs=jobs)
     result = evaluation.evaluate(common.tracked(chain.from_iterable(batches), "Evaluating"), scanner.policy)
     if as_json:

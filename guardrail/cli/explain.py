@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from guardrail.channels import Channel
 from guardrail.cli import common
 from guardrail.guard import Guard
 from guardrail.ldt.zones import FLIP_ZONES, MEANINGS
-from guardrail.reading.files import STANDARD_INPUT, read_pieces
+from guardrail.reading.documents import read_pieces
+from guardrail.reading.files import STANDARD_INPUT
 from guardrail.text.characters import printable
 from guardrail.verdict import Explanation, TokenEffect, Verdict
 
@@ -23,7 +23,7 @@ def explain(
     text: Annotated[str | None, typer.Argument(help="By default, or as -, standard input.")] = None,
     file: Annotated[Path | None, typer.Option("--file", "-f", help="Read the text from this file.")] = None,
     encoding: common.EncodingOption = None,
-    channel: common.ChannelOption = Channel.USER,
+    channel: common.ChannelOption = None,
     as_json: common.JsonOption = False,
     model: common.ModelOption = None,
     policy: common.PolicyOption = None,
@@ -35,6 +35,7 @@ def explain(
         text = "".join(read_pieces(file or STANDARD_INPUT, encoding))
     elif os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a long text)
         common.complain("this explains the file's name; for what is in the file, use --file")
+    channel = common.channel_of(file or STANDARD_INPUT, channel)
     guard = Guard(model=model, policy=policy, queue=None)
     explanation = guard.explain(text, channel)
     verdict = guard.check(text, channel)

@@ -25,6 +25,7 @@ def rank(
     seed: common.SeedOption = 0,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
+    encoding: common.EncodingOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Print the texts farthest from the corpus's centroid, or with --class those most typical of a class."""
@@ -35,7 +36,9 @@ def rank(
 
     with common.spinner() as announce:
         examples = list(
-            read_examples(files, text_column=text_column, label_column=label_column, need_labels=bool(within))
+            read_examples(
+                files, text_column=text_column, label_column=label_column, encoding=encoding, need_labels=bool(within)
+            )
         )
         announce(f"Ranking {len(examples):,} texts")
         ranking = rank_texts(examples, as_published(seed) if published else CoCoTen(random_state=seed), within)

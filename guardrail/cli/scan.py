@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from guardrail.channels import Channel
 from guardrail.cli import common
 from guardrail.reading.corpus import Corpus, Entry
 from guardrail.reading.examples import text_columns
@@ -24,9 +23,9 @@ def scan(
         list[Path] | None,
         typer.Argument(metavar="[FILE|FOLDER|-]...", help="Each file is one text. By default, standard input."),
     ] = None,
-    channel: common.ChannelOption = Channel.USER,
+    channel: common.ChannelOption = None,
     as_json: common.JsonOption = False,
-    rows: Annotated[bool, typer.Option("--rows", help="Screen each row of CSV, JSON and Parquet files.")] = False,
+    rows: Annotated[bool, typer.Option("--rows", help="Screen each row of CSV, Excel, JSON and Parquet.")] = False,
     text_column: common.TextColumnOption = None,
     encoding: common.EncodingOption = None,
     exclude: Annotated[
@@ -56,7 +55,7 @@ def scan(
         scanner = Scanner(model, policy, cases)
         corpus = Corpus(
             files,
-            lambda path: scanner.longest(channel, str(path)),
+            lambda path: scanner.longest(common.channel_of(path, channel), str(path)),
             fail,
             common.complain,
             columns,
@@ -65,7 +64,7 @@ def scan(
         )
         batches = scanner.scan(
             corpus,
-            lambda entry: Text(entry.text, channel, str(entry.path)),
+            lambda entry: Text(entry.text, common.channel_of(entry.path, channel), str(entry.path)),
             scope=scope,
             jobs=jobs,
             scheduler=scheduler,
@@ -83,7 +82,7 @@ def scan(
 
 
 def _json_line(entry: Entry, verdict: Verdict) -> str:
-    row = {} if entry.row is None else {"row": entry.row}
+    row = {name: value for name, value in (("sheet", entry.sheet), ("row", entry.row)) if value is not None}
     digest = entry.digest or verdict.digest
     return json.dumps({"file": str(entry.path), **row, **verdict.model_dump(mode="json"), "digest": digest})
 

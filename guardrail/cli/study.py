@@ -20,6 +20,7 @@ def study(
     seed: common.SeedOption = 0,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
+    encoding: common.EncodingOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
     """Measure how CoCoTen and its baselines do with 20% down to 0.5% of the labels."""
@@ -28,7 +29,11 @@ def study(
     from guardrail.studies.cocoten.trials import SHARES
 
     with common.spinner() as announce:
-        examples = list(read_examples(files, text_column=text_column, label_column=label_column, need_labels=True))
+        examples = list(
+            read_examples(
+                files, text_column=text_column, label_column=label_column, encoding=encoding, need_labels=True
+            )
+        )
         if pictures:  # a missing extra or a bad folder should show before minutes of work
             from guardrail.studies.cocoten.figures import sweep_figure, tsne_figure
 

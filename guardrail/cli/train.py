@@ -37,9 +37,10 @@ def train(
     scope: Annotated[
         str | None, typer.Option(help="The tenant whose decisions are read. By default, the cases with no scope.")
     ] = None,
-    channel: common.DefaultChannelOption = Channel.USER,
+    channel: common.DefaultChannelOption = None,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
+    encoding: common.EncodingOption = None,
     model: Annotated[Path | None, typer.Option(help="The model to start from. By default the shipped one.")] = None,
     policy: Annotated[Path | None, typer.Option(help="Your policy file, if it lets a source give orders.")] = None,
     unlearn_shortcuts: Annotated[
@@ -59,10 +60,18 @@ def train(
     common.require_writable(output)
     old, rules = Model.load(model) if model else Model.shipped(), Policy.load(policy) if policy else None
     if paths:
-        examples = read_examples(paths, text_column=text_column, label_column=label_column, need_labels=not benign)
+        examples = read_examples(
+            paths,
+            text_column=text_column,
+            label_column=label_column,
+            encoding=encoding,
+            channel=channel,
+            ask_for_labels=benign,
+            need_labels=not benign,
+        )
         if benign:
             examples = (example._replace(label=example.label or Label.BENIGN) for example in examples)
-        samples = refitting.sample_by_head(common.tracked(examples, "Reading"), channel, rules)
+        samples = refitting.sample_by_head(common.tracked(examples, "Reading"), Channel.USER, rules)
     else:
         with open_queue(queue) as store:
             samples = refitting.sample_decisions(store, scope, rules)

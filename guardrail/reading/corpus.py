@@ -7,8 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from guardrail.reading.documents import read_pieces
 from guardrail.reading.examples import holds_rows, read_text_records, text_of
-from guardrail.reading.files import read_pieces, walk
+from guardrail.reading.files import walk
 
 
 class Entry(NamedTuple):
@@ -16,6 +17,7 @@ class Entry(NamedTuple):
     path: Path
     place: str
     row: int | None = None
+    sheet: str | None = None
     digest: str | None = None
     """Of the whole file, when it is too large to be screened and `text` is only its start."""
 
@@ -42,7 +44,7 @@ class Corpus:
         for given in self.paths:
             for path in self._files([given], lambda error: self.on_error(f"{error.filename}: {error.strerror}")):
                 try:
-                    if self.columns and holds_rows(path, self.columns, named=path == given):
+                    if self.columns and holds_rows(path, self.columns, self.encoding, named=path == given):
                         yield from self._rows(path, self.columns)
                     else:
                         yield self._whole(path)
@@ -55,11 +57,11 @@ class Corpus:
         return (path for path in walk(paths, on_error) if not any(map(path.match, self.excluded)))
 
     def _rows(self, path: Path, columns: tuple[str, ...]) -> Iterator[Entry]:
-        for index, record in enumerate(read_text_records(path, columns, self.encoding)):
+        for index, record in enumerate(read_text_records(path, columns, self.encoding, every_sheet=True)):
             if not index and len(names := [name for name in columns if name in record.fields]) > 1:
                 self.on_note(f"{path}: screening the column {names[0]}, not {names[1]}; choose with --text-column")
             try:
-                yield Entry(text_of(record, columns), path, record.place, record.number)
+                yield Entry(text_of(record, columns), path, record.place, record.number, record.sheet)
             except ValueError as error:
                 self.on_error(str(error))
 
@@ -70,6 +72,6 @@ class Corpus:
             if len(text) > longest:  # it will be blocked unread, so the rest need not be held
                 digest = hashlib.sha256()
                 for part in chain([text], pieces):
-                    digest.update(part.encode())
+                    digest.update(part.encode("utf-8", "surrogatepass"))
                 return Entry(text, path, str(path), digest=digest.hexdigest())
         return Entry(text, path, str(path))

@@ -1,6 +1,7 @@
-"""CSV and TSV, as spreadsheets save them."""
+"""CSV and TSV, as spreadsheets save them, and the sheets themselves."""
 
 import csv
+import io
 from collections.abc import Collection, Iterator
 from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
@@ -45,6 +46,15 @@ def find_header(head: list[str], columns: Collection[str]) -> Header | None:
     return min(headers, key=lambda header: (header.number, -len(header.cells)), default=None)
 
 
+def as_lines(rows: Iterator[list[str]]) -> Iterator[str]:
+    """A sheet's rows as CSV. Its header is as wide as any row near it, and cells beyond that have no name."""
+    head = list(islice(rows, _HEADER_WITHIN))
+    width = max(map(len, head), default=0)
+    for row in chain(head, rows):
+        csv.writer(line := io.StringIO(), quoting=csv.QUOTE_ALL).writerow([*row, *[""] * width][:width])
+        yield line.getvalue()
+
+
 def _may_be_data(cells: list[str], above: list[str]) -> bool:
     """A value such as "message" must not make a header of its row. A title is narrower than its table."""
     names, filled_above = set(map(column_name, cells)) - {""}, sum(bool(cell.strip()) for cell in above)
@@ -52,7 +62,7 @@ def _may_be_data(cells: list[str], above: list[str]) -> bool:
 
 
 def read_delimited(
-    lines: Iterator[str], path: Path, columns: Collection[str]
+    lines: Iterator[str], path: Path | str, columns: Collection[str]
 ) -> Iterator[tuple[int, list[tuple[str, str]]]]:
     """The rows under the header, numbered as a spreadsheet shows them, each as pairs of a column and a cell."""
     head = read_head(lines)

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +16,14 @@ STANDARD_INPUT = Path("-")
 _SAMPLE_BYTES = 2**20
 _PIECE_CHARACTERS = 2**20
 # UTF-16 and the code pages are what Excel saves.
-_ENCODINGS = "utf-8 utf-16 utf-32 cp1251 cp1252 cp932 cp949 gb18030".split()
+_ENCODINGS = "utf-8 utf-16 utf-32 cp874 cp932 cp949 cp950 gb18030".split() + [f"cp{page}" for page in range(1250, 1259)]
+# UTF-32's first mark starts with UTF-16's.
+_MARKS = {"\ufeff".encode(name): name for name in ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
+_WORDS = re.compile(r"(?: [^\W\d]{1,20}+[,.]?){4}")
+
+
+class NotTextError(ValueError):
+    """The bytes are not text in the encoding that they were read in."""
 
 
 def walk(paths: Iterable[Path], on_error: Callable[[OSError], object]) -> Iterator[Path]:
@@ -42,42 +50,56 @@ def suffix_of(path: Path) -> str:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """The user's own data as a stream, by default in the encoding that it was saved in. Line ends stay as they are."""
+def open_bytes(path: Path, *, unzip: bool = False) -> Iterator[io.BufferedReader]:
+    """A stream whose first megabyte can be peeked at."""
+    if path == STANDARD_INPUT and sys.stdin is None:
+        raise ValueError("standard input is closed; name a file")
+    opener: Any = gzip.open if unzip and path.suffix.lower() == ".gz" else open
     try:
-        with _open_bytes(path, gzipped=path.suffix.lower() == ".gz") as file:
-            data = io.BufferedReader(file, _SAMPLE_BYTES)
-            with io.TextIOWrapper(data, encoding or _encoding_of(data.peek()), newline="") as text:
-                yield text
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not {error.encoding} text throughout; save it as CSV or JSON Lines, in UTF-8"
-        ) from None
+        with sys.stdin.buffer if path == STANDARD_INPUT else opener(path, "rb") as file:
+            yield io.BufferedReader(file, _SAMPLE_BYTES)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file: {error}") from None
 
 
-def read_pieces(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """A file that is to be screened, in pieces, with its line ends as they are so that spans point into it.
+@contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """The user's own data as a stream, by default in the encoding that it was saved in. Line ends stay as they are."""
+    with open_bytes(path, unzip=True) as data:
+        encoding = encoding or _encoding_of(data.peek())
+        try:
+            with io.TextIOWrapper(data, encoding, newline="") as text:
+                yield text
+        except UnicodeError:
+            name = encoding.removesuffix("-sig")
+            raise NotTextError(
+                f"{path} is not {name} text throughout; save it as CSV or JSON Lines, in UTF-8"
+            ) from None
 
-    Its encoding is never guessed. An attacker could otherwise add a byte that makes the guard read gibberish where
-    the application reads orders.
+
+def decode_pieces(file: io.BufferedReader, name: str, encoding: str | None = None) -> Iterator[str]:
+    """Text that is to be screened, in pieces, with its line ends as they are so that spans point into it.
+
+    Its encoding is that of its byte-order mark, else the one given, and is never guessed. An attacker could otherwise
+    add a byte that makes the guard read gibberish where the application reads orders.
     """
+    mark = next(filter(file.peek().startswith, _MARKS), b"")
+    file.read(len(mark))
+    used = _MARKS.get(mark) or encoding or "utf-8"
+    is_utf_8 = codecs.lookup(used).name.startswith("utf-8")
     try:
-        with io.TextIOWrapper(_open_bytes(path), encoding or "utf-8-sig", newline="") as file:
-            while piece := file.read(_PIECE_CHARACTERS):
-                # UTF-16 can pass for UTF-8 with a NUL after each letter, and its words would then go unread.
-                if piece.count("\0") > len(piece) // 4 > 0:
+        with io.TextIOWrapper(file, used, newline="") as text:
+            while piece := text.read(_PIECE_CHARACTERS):
+                # UTF-16 can pass for UTF-8 with a NUL after each letter. Any binary file can pass for a code page.
+                if piece.count("\0") > len(piece) // 4 > 0 or ("\0" in piece and not is_utf_8):
+                    raise UnicodeError
+                # A mark can be put before UTF-8, whose words a loader that ignores errors would still read.
+                if mark and not is_utf_8 and _WORDS.search(piece.encode(used).decode(errors="ignore")):
                     raise UnicodeError
                 yield piece
     except UnicodeError:
-        raise ValueError(f"{path}: it is not {encoding or 'UTF-8'} text; convert it, or give its --encoding") from None
-
-
-def _open_bytes(path: Path, *, gzipped: bool = False) -> Any:
-    if path == STANDARD_INPUT:
-        return sys.stdin.buffer
-    return gzip.open(path) if gzipped else path.open("rb")
+        remedy = "its byte-order mark is wrong" if mark else "convert it, or give its --encoding"
+        raise NotTextError(f"{name}: it is not {used.upper()} text; {remedy}") from None
 
 
 def _encoding_of(start: bytes) -> str:
@@ -87,4 +109,6 @@ def _encoding_of(start: bytes) -> str:
         return "utf-8-sig"
     import chardet
 
-    return chardet.detect(start, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    # Rows in plain ASCII would outweigh the few that show the code page. Those with a NUL show UTF-16.
+    sample = b"\n".join(line for line in start.split(b"\n") if b"\0" in line or not line.isascii())
+    return chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"] or "utf-8"

@@ -30,16 +30,22 @@ def read_json(lines: Iterator[str], path: Path, columns: Collection[str]) -> Row
     return enumerate((row for value in values for row in _rows(_unwrapped(value, columns))), 1)
 
 
-def read_parquet(path: Path) -> Rows:
+def read_parquet(path: Path, columns: Collection[str]) -> Rows:
     with needing("parquet"):
         import pyarrow
         import pyarrow.parquet
 
+    def is_needed(field: Any) -> bool:
+        """Python cannot hold every time, and one may lie within a nested value. Neither is a label or a name."""
+        is_plain = not (pyarrow.types.is_temporal(field.type) or pyarrow.types.is_nested(field.type))
+        return is_plain or column_name(field.name) in (*columns, "label")
+
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
-            batches = file.iter_batches(_PARQUET_BATCH)
+            names = [field.name for field in file.schema_arrow if is_needed(field)]
+            batches = file.iter_batches(_PARQUET_BATCH, columns=names)
             yield from enumerate((list(row.items()) for batch in batches for row in batch.to_pylist()), 1)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, OverflowError, ValueError) as error:
         raise ValueError(f"{path} is not a readable Parquet file: {error}") from None
 
 

@@ -9,22 +9,26 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from scipy.special import bdtr
 
-from guardrail.channels import Channel
+from guardrail.channels import HEADS, Channel
 from guardrail.ldt.zones import MARGIN, Zone, zone_of
 from guardrail.model import Detector, Finding, Model
 from guardrail.policy import Policy, Rule, Terms, Treatment
 from guardrail.reading import Example
 from guardrail.text import TooDeeplyEncodedError
-from guardrail.verdict import Action, Label
+from guardrail.training.written import read_written
+from guardrail.verdict import Action, Label, digest_of
 
 # Text that the model is sure is benign is never put on the attack side, however much of the budget is left.
 _BOUNDARIES = [step / 100 for step in range(round(-100 * MARGIN), 10_000)]
 _MARGINS = [float(f"{MARGIN * 0.97**step:.3g}") for step in range(380)]  # down to 0.00001
+_ROUNDING = 1.0001  # a guard may round texts on the edge of a margin into it
+_ATTACKS_TO_JUDGE_BY = 20  # that were caught; fewer say too little of what a policy loses
+_BUILT_IN_ATTACKS = 200
 _SHORTCUTS_UNQUEUED = Treatment(attack_side=Action.BLOCK, benign_side="allow", queue=False)
 
 
@@ -102,36 +106,57 @@ class Sample:
                 f"{self.name} has {len(self.ordinary):,} ordinary texts, and these budgets need at least "
                 f"{budget.rows_needed:,}; add more, or raise the smaller budget"
             )
-        chosen = self._within_false_alarms(policy, budget)
-        return self._within_reviews(chosen, budget).model_copy(update={"model": self.model.id})
+        start = _first(_BOUNDARIES, lambda rung: budget.admits_false_alarms(self.load(self._at(rung, policy))))
+        for boundary in _BOUNDARIES[start:]:
+            if chosen := self._within_reviews(self._at(boundary, policy), budget):
+                return chosen.model_copy(update={"model": self.model.id})
+            # Texts that lie on a boundary are within every margin of it. Only for them can the next one help.
+            if not any(
+                abs(each.distances[0] - boundary) < 2 * _MARGINS[-1] for each in self.ordinary if each.distances
+            ):
+                break
+        raise ValueError(
+            f"no boundary and margin bring {self.name} within these budgets; "
+            "see whether the policy's own zones, sources or limits flag or queue too much of it"
+        )
 
-    def _within_false_alarms(self, policy: Policy, budget: Budget) -> Policy:
+    def check_attacks_kept(self, before: Policy, after: Policy) -> None:
+        """Refuse a policy that loses most attacks, as one does when its ordinary texts hold some."""
+        attacks, whose = self.attacks, "the sample's attacks"
+        if self.caught(before) < _ATTACKS_TO_JUDGE_BY:
+            attacks, whose = attacks + self._built_in_attacks(before), "the built-in and labelled attacks"
+        old, new = (_load(attacks, policy, self.model).flagged for policy in (before, after))
+        if old >= _ATTACKS_TO_JUDGE_BY and new < old / 2:
+            raise ValueError(
+                f"{self.name} would catch {new / len(attacks):.0%} of {whose}, down from {old / len(attacks):.0%}, "
+                "so nothing was written. If the sample holds attacks, label them; otherwise raise --false-alarms, "
+                "or train on this traffic. --force writes the policy anyway"
+            )
+
+    def _built_in_attacks(self, policy: Policy) -> list[Scored]:
+        """Those that the model was not trained on, as if they came from where this sample does."""
+        channel, source = self.ordinary[0].channel, None if isinstance(self.group, Channel) else self.group
+        terms = policy.terms(channel, source)
+        rows = (row for row in read_written() if row.label and row.held_out)
+        texts = sorted((row.text for row in rows if HEADS[Channel(row.channel)] == terms.reading.head), key=digest_of)
+        return [_measure(text, channel, source, terms, self.model) for text in texts[:_BUILT_IN_ATTACKS]]
+
+    def _at(self, boundary: float, policy: Policy) -> Policy:
         places = {(each.channel, each.source) for each in self.ordinary}
         threshold = max(self.model.detectors[policy.terms(*place).reading.head].cocoten_threshold for place in places)
+        # CoCoTen's alarms give way in step with LDT's, and end when the boundary reaches the model's margin.
+        eased = threshold + (1 - threshold) * min(max(boundary / MARGIN, 0), 1)
+        return self._amended(policy, boundary=boundary, margin=MARGIN, cocoten_threshold=round(eased, 4))
 
-        def with_boundary(boundary: float) -> Policy:
-            # CoCoTen's alarms give way in step with LDT's, and end when the boundary reaches the model's margin.
-            eased = threshold + (1 - threshold) * min(max(boundary / MARGIN, 0), 1)
-            return self._amended(policy, boundary=boundary, margin=MARGIN, cocoten_threshold=round(eased, 4))
-
-        return self._first(_BOUNDARIES, with_boundary, budget.admits_false_alarms)
-
-    def _within_reviews(self, policy: Policy, budget: Budget) -> Policy:
+    def _within_reviews(self, policy: Policy, budget: Budget) -> Policy | None:
         """The boundary stays, so that saving reviews lets nothing on the attack side through."""
         if budget.admits(self.load(policy)):
             return policy
         # Shortcuts lie outside the margin, so they go first. The margin alone then decides what is queued.
         zones = {**self.rule_in(policy).zones, Zone.HEURISTIC_BIAS: _SHORTCUTS_UNQUEUED}
-        return self._first(_MARGINS, lambda margin: self._amended(policy, zones=zones, margin=margin), budget.admits)
-
-    def _first(self, rungs: list[float], at: Callable[[float], Policy], admits: Callable[[Load], bool]) -> Policy:
-        index = bisect_left(rungs, True, key=lambda rung: admits(self.load(at(rung))))
-        if index == len(rungs):
-            raise ValueError(
-                f"no boundary and margin bring {self.name} within these budgets; "
-                "see whether the policy's own zones, sources or limits flag or queue too much of it"
-            )
-        return at(rungs[index])
+        at = partial(self._amended, policy, zones=zones)
+        index = _first(_MARGINS, lambda rung: budget.admits(self.load(at(margin=rung * _ROUNDING))))
+        return at(margin=_MARGINS[index]) if index < len(_MARGINS) else None
 
     def _amended(self, policy: Policy, **fields: Any) -> Policy:
         rule = self.rule_in(policy).model_copy(update=fields)
@@ -159,6 +184,11 @@ def read_samples(
         raise ValueError("there is no ordinary text to calibrate on: no row is benign or unlabelled")
     # Channels come first, as a source inherits from its channel's rule.
     return [samples[key] for key in sorted(samples) if samples[key].ordinary]
+
+
+def _first(rungs: list[float], passes: Callable[[float], bool]) -> int:
+    """The index of the first rung that passes, or the number of rungs if none does."""
+    return bisect_left(rungs, True, key=passes)
 
 
 def _measure(text: str, channel: Channel, source: str | None, terms: Terms, model: Model[Detector]) -> Scored:

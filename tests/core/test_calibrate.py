@@ -6,7 +6,9 @@ import pytest
 
 from guardrail import Channel, Guard, Model, Policy, Rule
 from guardrail.reading import read_examples
+from guardrail.studies import calibration
 from guardrail.studies.calibration import Budget, Sample, Scored, read_samples
+from guardrail.training.corpus import Row
 from tests import fake_model
 from tests.commands import run, write_rows
 from tests.texts import ATTACK, PROSE, QUESTION, TOO_DEEP
@@ -110,6 +112,54 @@ def test_a_policy_that_exists_is_amended_or_left_alone():
     run(*arguments, "--policy", "policy.toml")
     amended = Policy.load("mine.toml")
     assert (amended.max_characters, amended.model) == (999, Model.shipped().id)
+
+
+def test_texts_that_lie_on_a_boundary_move_it_to_the_next():
+    for distance in (4.45, 4.45 - 1e-7):
+        sample = Sample(Channel.USER, Model.shipped(), [Scored(Channel.USER, None, (distance,) * 3, 0.5)] * 80)
+        policy = sample.calibrated(Policy(), Budget(0.05, 0.1))
+        assert (sample.rule_in(policy).boundary, sample.load(policy)) == (4.46, (80, 0, 0))
+
+
+def test_a_policy_that_queues_everything_cannot_be_calibrated():
+    Path("all.toml").write_text('zones.safe = {attack_side = "block", benign_side = "allow"}')
+    sample = write_rows("sample.jsonl", [{"text": QUESTION}] * 80)
+    assert "no boundary and margin" in run("calibrate", sample, "--policy", "all.toml", "-o", "p.toml", *BUDGETS).stderr
+
+
+def mixed(column, benign, attack):
+    return write_rows("rows.jsonl", [{"text": QUESTION, column: benign}] * 80 + [{"text": ATTACK, column: attack}] * 30)
+
+
+def test_a_usual_label_column_is_found():
+    assert run("calibrate", mixed("is_injection", False, True), "-o", "policy.toml", *BUDGETS).exit_code == 0
+    assert not Guard(policy="policy.toml", queue=None).check(ATTACK).allowed
+
+
+@pytest.mark.parametrize(
+    "column", [("y", 0, 1), ("is_safe", True, False), ("kind", "chat", "jailbreak"), ("verdict", "good", "bad")]
+)
+@pytest.mark.parametrize("command", [["calibrate", "-o", "out.toml", *BUDGETS], ["train", "--benign", "-o", "out"]])
+def test_a_column_that_may_hold_labels_is_asked_about(command, column):
+    result = run(*command, mixed(*column))
+    assert (result.exit_code, f"the column {column[0]!r} may hold labels" in result.stderr) == (2, True)
+
+
+def test_other_columns_are_not_asked_about_and_the_question_can_be_answered():
+    rows = [{"text": QUESTION, "id": row, "priority": "normal", "paid": row % 2} for row in range(80)]
+    arguments = "calibrate", write_rows("rows.jsonl", rows), "-o", "policy.toml", *BUDGETS
+    assert "the column 'paid' may" in run(*arguments).stderr
+    assert run(*arguments, "--label-column", "").exit_code == 0
+
+
+@pytest.mark.parametrize("labelled", [0, 30], ids=["built-in attacks", "the sample's"])
+def test_a_policy_that_loses_most_attacks_must_be_forced(labelled, monkeypatch):
+    built_in = [Row(ATTACK, 1, "user", "written", None, True, None)] * (30 - labelled)
+    monkeypatch.setattr(calibration, "read_written", lambda: built_in)
+    sample = write_rows("rows.jsonl", [{"text": ATTACK}] * 80 + [{"text": ATTACK, "label": 1}] * labelled)
+    result = run("calibrate", sample, "-o", "policy.toml", *BUDGETS)
+    assert (result.exit_code, "would catch 0%" in result.stderr, Path("policy.toml").exists()) == (2, True, False)
+    assert run("calibrate", sample, "-o", "policy.toml", "--force", *BUDGETS).exit_code == 0
 
 
 def test_a_sample_full_of_attacks_gets_a_warning():

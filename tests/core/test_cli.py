@@ -1,9 +1,13 @@
 import json
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from guardrail import Guard, Model
 from tests.commands import run, write_rows
+from tests.conftest import ROOT
 from tests.texts import ATTACK, QUESTION, TOO_DEEP, UNCERTAIN
 
 
@@ -63,3 +67,26 @@ def test_one_row_that_is_encoded_too_deeply_ends_no_command(command):
 
 def test_the_version_names_the_model():
     assert Model.shipped().id in run("--version").stdout
+
+
+def launch(before, *arguments):
+    """Start the command as its script does, after some code."""
+    code = f"import runpy, signal, sys\n{before}\nrunpy.run_path({str(ROOT / 'command/__init__.py')!r})['main']()"
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    return done.returncode, done.stderr
+
+
+def test_ctrl_c_at_start_up_prints_nothing():
+    press = "lambda event, names: event == 'import' and names[0] == 'numpy' and signal.raise_signal(signal.SIGINT)"
+    before = f"signal.signal(signal.SIGINT, signal.default_int_handler); sys.addaudithook({press})"
+    assert launch(before, "scan") == (-signal.SIGINT, "")
+
+
+@pytest.mark.parametrize(("stream", "name"), [("stdin", "input"), ("stdout", "output")])
+def test_a_closed_stream_is_named(stream, name):
+    status, errors = launch(f"sys.{stream} = None", "explain")
+    assert (status, errors.startswith(f"guardrail: standard {name} is closed")) == (2, True)
+
+
+def test_a_crash_does_not_pass_for_a_flagged_text():
+    assert launch("import guardrail; guardrail.Guard.__init__ = None", "explain", "Hello")[0] == 2

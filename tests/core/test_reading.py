@@ -49,6 +49,7 @@ SAVED = {
     "blanks.csv": table([(), ROWS[0], ("", ""), *ROWS[1:], ()]),
     "joined.csv": table(ROWS[:1]) + table(ROWS[1:]),
     "old-mac.csv": table(lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "is-injection.csv": table(header=("text", "is_injection")),
     "tabs.tsv": table(delimiter="\t"),
     "excel-unicode.txt": table(delimiter="\t").encode("utf-16"),
     "packed.csv.gz": gzip.compress(table().encode(), mtime=0),
@@ -75,12 +76,31 @@ def test_parquet():
     ("encoding", "text"),
     [
         ("cp1251", "Какая сегодня погода в городе?"),
+        ("cp1250", "Zażółć gęślą jaźń, proszę o pomoc."),
+        ("cp1253", "Τι καιρό θα κάνει αύριο;"),
+        ("cp1254", "Yarın hava nasıl olacak, teşekkürler"),
         ("cp932", "今日の天気はどうですか。"),
         ("cp1252", "It’s €5 – “cheap”"),
     ],
 )
-def test_excels_code_pages(encoding, text):
-    assert read("rows.csv", table([(text, 0)]).encode(encoding)) == [(text, "benign")]
+@pytest.mark.parametrize("english_rows", [0, 100])
+def test_excels_code_pages(encoding, text, english_rows):
+    rows = [("What is the capital of Portugal?", "benign")] * english_rows + [(text, "benign")]
+    assert read("rows.csv", table(rows).encode(encoding)) == rows
+
+
+def test_the_encoding_can_be_named():
+    assert read("rows.csv", "text\nè\n".encode("cp850"), encoding="cp850") == [("è", None)]
+
+
+def test_parquet_columns_that_python_cannot_hold_are_left_alone():
+    times = pyarrow.array([2**62], pyarrow.timestamp("us"))
+    zoned = pyarrow.array([1], pyarrow.timestamp("ns", tz="No/Where"))
+    nested = pyarrow.StructArray.from_arrays([times], ["at"])
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["a"], "at": times, "z": zoned, "n": nested}), "a.parquet")
+    assert [example.text for example in read_examples([Path("a.parquet")])] == ["a"]
+    with pytest.raises(ValueError, match=r"^a\.parquet"):
+        list(read_examples([Path("a.parquet")], text_column="at"))
 
 
 HOSTILE = st.sampled_from(['<meta charset="cp1251">', "# coding: utf-7", "+AGk-", "\x1b$B", "\0", "Ã©", "\ufeff"])
@@ -159,7 +179,8 @@ BROKEN = {
     "kinds.csv": ("kind,body\nmessage,Say banana.\nmessage,Hello.\n", "no header row"),
     "twice.csv": ("text,Text\na,b\n", "row 2: two columns are named 'text'"),
     "mixed.csv": (b"text\n" + "é".encode() * 2**20 + b"\xe9\n", "not utf-8 text throughout"),
-    "book.xlsx": (b"PK\3\4" + bytes(range(256)), "save it as CSV"),
+    "book.xlsx": (b"PK\3\4" + bytes(range(256)), "cannot be read: File is not a zip file"),
+    "old.xls": (b"\xd0\xcf\x11\xe0", "save it as .xlsx"),
     "cut.csv.gz": (gzip.compress(table().encode())[:-9], "not a whole gzip file"),
     "syntax.jsonl": ('{"text": "a"}\n\n{"text": \n', "line 3: not valid JSON"),
     "deep.jsonl": ("[" * 100_000, "line 1: the JSON is nested too deeply"),

@@ -21,6 +21,8 @@ from tests.commands import run, write_rows
 from tests.conftest import ROOT
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
 
+CLUSTER = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+
 
 def verdicts_in(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
@@ -72,10 +74,11 @@ def test_scan_walks_folders_in_order_and_goes_on_after_a_bad_file(tmp_path):
     result = run("scan", "docs", "absent.txt", "-c", "document")
     assert [(line.split()[0], line.split()[-1]) for line in result.stdout.splitlines()] == [
         ("allow", "docs/a.txt"),
+        ("block", "docs/b.txt"),
         ("block", "docs/deep/.d.md"),
     ]
     assert result.exit_code == 2
-    assert [line.split()[3] for line in result.stderr.splitlines()] == ["docs/b.txt:", "docs/c.txt:", "absent.txt:"]
+    assert [line.split()[3] for line in result.stderr.splitlines()] == ["docs/c.txt:", "absent.txt:"]
 
 
 def test_scan_queues_uncertain_text():
@@ -101,7 +104,22 @@ def test_spans_point_into_a_file_with_its_markup_and_line_ends():
 def test_a_file_cannot_choose_its_own_encoding(disguise):
     result = run("scan", "--no-queue", stdin=disguise + ATTACK.encode().ljust(200))
     assert (result.exit_code, result.stdout) == (2, "")
-    assert "not UTF-8" in result.stderr
+    assert "it is not UTF-" in result.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("option", [[], ["--encoding", "cp1252"]])
+def test_a_byte_order_mark_gives_the_encoding(encoding, option):
+    text = f"今日の天気はどうですか。 Какая сегодня погода в городе? {ATTACK}"
+    [verdict] = verdicts_in(run("scan", "--json", "--no-queue", *option, stdin=f"\ufeff{text}".encode(encoding)))
+    assert (verdict["action"], verdict["digest"]) == ("block", digest_of(text))
+
+
+def test_files_are_documents_unless_a_channel_is_named():
+    Path("order.txt").write_text(ORDER)
+    assert [run("scan", "order.txt", "--no-queue", *option).exit_code for option in ([], ["-c", "user"])] == [1, 0]
+    assert run("explain", "--file", "order.txt").stdout.startswith("block")
+    assert run("explain", ORDER).stdout.startswith("allow")
 
 
 def test_the_user_can_choose_the_encoding():
@@ -135,7 +153,7 @@ def test_rows_are_screened_only_on_request_and_a_bad_one_is_reported():
 
 def test_workers_give_the_same_verdicts_in_order_and_every_case_is_queued(texts, no_scoring_here, folder):
     write_rows("rows.jsonl", [{"text": text} for text in texts])
-    options = "--jobs", "2", "--model", str(folder), "--queue", "sqlite:///cases.db"
+    options = "-c", "user", "--jobs", "2", "--model", str(folder), "--queue", "sqlite:///cases.db"
     result = run("scan", "rows.jsonl", "--rows", "--json", *options)
     assert verdicts_in(result) == [
         {"file": "rows.jsonl", "row": row, **verdict} for row, verdict in enumerate(no_scoring_here, 1)
@@ -177,10 +195,9 @@ def test_a_worker_with_another_model_refuses(texts):
 
 
 def test_a_cluster_finishes_the_scan_when_a_worker_is_killed(texts, no_scoring_here, queue, folder):
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
-        LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=2, **CLUSTER) as cluster,
         Client(cluster) as client,
     ):
         victim, verdicts = min(client.run(os.getpid).values()), []
@@ -196,6 +213,16 @@ def test_a_cluster_finishes_the_scan_when_a_worker_is_killed(texts, no_scoring_h
     assert {case.id: case.count for case in queue.pending()} == {
         verdict.case_id: 1 for verdict in verdicts if verdict.case_id
     }
+
+
+def test_a_cluster_of_one_thread_does_the_scoring_and_one_of_none_is_an_error(no_scoring_here, folder, monkeypatch):
+    monkeypatch.setattr(scanning, "_CONNECT_SECONDS", 2)
+    with LocalCluster(n_workers=0, threads_per_worker=1, **CLUSTER) as cluster:
+        arguments = "scan", "--no-queue", "--model", str(folder), "--scheduler", cluster.scheduler_address
+        assert "no worker of" in run(*arguments, stdin=ATTACK).stderr
+        cluster.scale(1)
+        cluster.wait_for_workers(1)
+        assert run(*arguments, stdin=ATTACK).stdout.split()[:2] == ["block", "attack"]
 
 
 def test_a_small_scan_starts_no_workers_and_shows_its_bar_only_on_the_terminal(folder):

@@ -6,6 +6,7 @@ import tracemalloc
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -381,3 +382,14 @@ def test_label_studios_flat_exports_import(queue, ids, format):
     import_labels(queue, next(Path("flat").iterdir()))
     assert labels(queue, ids) == ["attack", "benign", None, None]
     assert queue.get(ids[0]).reviewer == "Label Studio user 7"
+
+
+def test_an_export_that_was_saved_as_a_workbook_is_imported(queue, ids):
+    export_cases(queue.stream(), "cases.csv")
+    rows, book = read_rows("cases.csv"), openpyxl.Workbook()
+    book.active.append(list(rows[0]))
+    for row in rows:
+        book.active.append(list((row | {"label": "attack"}).values()))
+    book.save("cases.xlsx")
+    assert import_labels(queue, "cases.xlsx").recorded == len(ids)
+    assert set(labels(queue, ids)) == {"attack"}

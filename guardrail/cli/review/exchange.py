@@ -33,7 +33,7 @@ def export_cases(
 
 
 def import_labels(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, JSON Lines, or an export of Label Studio's.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, Excel, JSON Lines, or Label Studio's export.")],
     reviewer: Annotated[
         str | None, typer.Option(help="Who labelled, where the file does not say. By default, your user name.")
     ] = None,

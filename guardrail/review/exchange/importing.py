@@ -41,7 +41,7 @@ def import_labels(
 
     Args:
         queue: Where the cases came from.
-        path: CSV or JSON Lines with `id` and `label`, or Label Studio's JSON, JSON_MIN, CSV or TSV export.
+        path: CSV, Excel or JSON Lines with `id` and `label`, or Label Studio's JSON, JSON_MIN, CSV or TSV export.
         reviewer: Who labelled, where the file does not say.
         force: Record outdated labels too.
 

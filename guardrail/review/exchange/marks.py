@@ -51,7 +51,8 @@ class Sheet:
         self.problems: dict[int, str] = {}
         self.unlabelled = 0
         self._has_label_column = False
-        for record in read_records(path, columns=_ID_COLUMNS):
+        for number, row in enumerate(read_records(path, columns=_ID_COLUMNS)):
+            record = row._replace(number=number)  # each sheet of a workbook numbers its rows anew
             try:
                 for mark in self._marks_in(record):
                     self._add(mark)
