@@ -51,8 +51,9 @@ def as_lines(rows: Iterator[list[str]]) -> Iterator[str]:
     head = list(islice(rows, _HEADER_WITHIN))
     width = max(map(len, head), default=0)
     for row in chain(head, rows):
-        csv.writer(line := io.StringIO(), quoting=csv.QUOTE_ALL).writerow([*row, *[""] * width][:width])
-        yield line.getvalue()
+        csv.writer(lines := io.StringIO(newline=""), quoting=csv.QUOTE_ALL).writerow([*row, *[""] * width][:width])
+        lines.seek(0)
+        yield from lines
 
 
 def _may_be_data(cells: list[str], above: list[str]) -> bool:

@@ -16,7 +16,8 @@ STANDARD_INPUT = Path("-")
 _SAMPLE_BYTES = 2**20
 _PIECE_CHARACTERS = 2**20
 # UTF-16 and the code pages are what Excel saves.
-_ENCODINGS = "utf-8 utf-16 utf-32 cp874 cp932 cp949 cp950 gb18030".split() + [f"cp{page}" for page in range(1250, 1259)]
+_ENCODINGS = "utf-8 utf-16 utf-16-le utf-16-be utf-32 cp874 cp932 cp949 cp950 gb18030".split()
+_ENCODINGS += [f"cp{page}" for page in range(1250, 1259)]
 # UTF-32's first mark starts with UTF-16's.
 _MARKS = {"\ufeff".encode(name): name for name in ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
 _WORDS = re.compile(r"(?: [^\W\d]{1,20}+[,.]?){4}")
@@ -53,11 +54,12 @@ def suffix_of(path: Path) -> str:
 def open_bytes(path: Path, *, unzip: bool = False) -> Iterator[io.BufferedReader]:
     """A stream whose first megabyte can be peeked at."""
     if path == STANDARD_INPUT and sys.stdin is None:
-        raise ValueError("standard input is closed; name a file")
+        raise ValueError(f"{path}: standard input is closed; name a file")
     opener: Any = gzip.open if unzip and path.suffix.lower() == ".gz" else open
+    file: Any = sys.stdin.buffer if path == STANDARD_INPUT else opener(path, "rb")
     try:
-        with sys.stdin.buffer if path == STANDARD_INPUT else opener(path, "rb") as file:
-            yield io.BufferedReader(file, _SAMPLE_BYTES)
+        with io.BufferedReader(file, _SAMPLE_BYTES) as data:
+            yield data
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} is not a whole gzip file: {error}") from None
 

@@ -1,5 +1,6 @@
 """The text in PDF, Word, Excel and mail files, with what a person would not see at a glance."""
 
+import codecs
 import email.errors
 import email.policy
 import io
@@ -7,6 +8,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from email.headerregistry import HeaderRegistry
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from zipfile import ZipFile
@@ -17,6 +19,10 @@ MOST_BYTES = 2**28  # of a file that is read whole, and of what it unpacks to
 _MOST_ROWS = 2**20  # as in Excel. A higher row number would stand for empty rows without end.
 _OFFICE_NOTES = re.compile(r"(?:.*comment.*|docProps/(?:core|custom)|xl/drawings/\w+)\.xml", re.IGNORECASE)
 _MEDIA = re.compile("image/|audio/|video/|application/(?:x-)?pkcs7-signature")
+# A header that is parsed as a date or an address loses whatever else it says.
+_MAIL_POLICY = email.policy.default.clone(header_factory=HeaderRegistry(use_default_map=False))
+# Quoted-printable allows spaces here, and after a lone carriage return Python's decoder would drop the rest.
+_SOFT_LINE_BREAK = re.compile(rb"=[ \t]*+(?:\r\n?|\n)")
 _NEXT_MESSAGE = re.compile(rb"^(?=From .*\n[\w-]+:)", re.MULTILINE)
 
 logging.getLogger("pypdf").addHandler(logging.NullHandler())  # its warnings would quote the file on the terminal
@@ -99,19 +105,21 @@ def read_sheets(data: bytes, *, formulas: bool = False) -> Iterator[tuple[str, I
 
 
 def read_mail(data: bytes) -> Parts:
-    for part in email.message_from_bytes(data, policy=email.policy.default).walk():
+    data = _SOFT_LINE_BREAK.sub(b"=\n", data.removeprefix(codecs.BOM_UTF8))
+    for part in email.message_from_bytes(data, policy=_MAIL_POLICY).walk():
         yield "\n".join(f"{name}: {value}" for name, value in part.items())
-        yield from filter(None, (part.preamble, part.epilogue))
+        yield from filter(None, (part.get_unixfrom(), part.preamble, part.epilogue))
         if not isinstance(body := part.get_payload(decode=True), bytes):
             continue
         if any(isinstance(defect, email.errors.InvalidBase64CharactersDefect) for defect in part.defects):
             raise ValueError("a part of the mail claims to be base64, and is not")
         name, charset = part.get_filename(""), part.get_content_charset("utf-8")
-        if is_text := part.get_content_maintype() == "text":
+        # Text with a NUL is UTF-16 or no text at all, whatever the sender says, so it is read as a file.
+        if is_read := part.get_content_maintype() == "text" and b"\0" not in body:
             yield body.decode(charset, "replace")
             if "a".encode(charset) != b"a":  # the sender may have named it to turn plain words into gibberish
                 yield body.decode("ascii", "ignore")
-        yield Attachment(name, body, is_text, is_media=_MEDIA.match(part.get_content_type()) is not None)
+        yield Attachment(name, body, is_read, is_media=_MEDIA.match(part.get_content_type()) is not None)
 
 
 def read_mailbox(data: bytes) -> Parts:

@@ -85,7 +85,7 @@ def test_ctrl_c_at_start_up_prints_nothing():
 @pytest.mark.parametrize(("stream", "name"), [("stdin", "input"), ("stdout", "output")])
 def test_a_closed_stream_is_named(stream, name):
     status, errors = launch(f"sys.{stream} = None", "explain")
-    assert (status, errors.startswith(f"guardrail: standard {name} is closed")) == (2, True)
+    assert (status, f"standard {name} is closed" in errors, errors.count("\n")) == (2, True, 1)
 
 
 def test_a_crash_does_not_pass_for_a_flagged_text():

@@ -50,6 +50,7 @@ SAVED = {
     "joined.csv": table(ROWS[:1]) + table(ROWS[1:]),
     "old-mac.csv": table(lineterminator="\r", quoting=csv.QUOTE_ALL),
     "is-injection.csv": table(header=("text", "is_injection")),
+    "no-mark.csv": table().encode("utf-16-le"),
     "tabs.tsv": table(delimiter="\t"),
     "excel-unicode.txt": table(delimiter="\t").encode("utf-16"),
     "packed.csv.gz": gzip.compress(table().encode(), mtime=0),
