@@ -29,6 +29,7 @@ class Net(GuardCallbackHandler):
     def __init__(self, screening: Screening, *, treating: bool = False) -> None:
         self.screen = screening.screen
         self._running = {}
+        self._screenings = {}
         self._outer = screening
         screening.will_treat = treating
 
@@ -52,6 +53,18 @@ class Net(GuardCallbackHandler):
 
     def _screening(self, run: dict[str, Any]) -> Screening:
         return Screening(self.screen, config_of(run), self._outer)
+
+    def _enter_chain(self, run: dict[str, Any]) -> None:
+        """The wrapper's screening is shared already."""
+
+
+class AnswerNet(Net):
+    """Under a model whose input has just been treated. It only notes what the model answers."""
+
+    def _before_model(
+        self, screening: Screening, conversations: list[list[BaseMessage]], others: Iterable[Piece]
+    ) -> Steps[None]:
+        yield from ()
 
 
 class NodeNet(Net):

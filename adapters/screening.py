@@ -5,12 +5,13 @@ them, so every treatment is written once and works both synchronously and asynch
 """
 
 import asyncio
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple, Self, TypeVar
+from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import RunnableConfig
@@ -27,6 +28,9 @@ from guardrail.opinions import is_giving_opinion
 
 from .errors import error_for
 from .walker import Piece
+from .walker.frameworks import without_prompts
+from .walker.merged import without
+from .walker.origins import Origins, RecentNotes
 from .wording import Wording
 
 T = TypeVar("T")
@@ -35,8 +39,11 @@ SCOPE_KEY, SUBJECT_KEY = "guardrail_scope", "guardrail_subject"
 EVENT_NAME = "guardrail_verdict"
 _THREAD_KEY = "thread_id"
 _CHECKS_PER_TURN = 8  # short texts are scored on the event loop, so a long run of them lets other tasks in
-_SHORTEST_MERGED = 60  # characters; shorter texts could be chosen so that taking them out breaks up an attack
-_MOST_MERGED = 2_000  # each takes a search of the prompt. Any others are screened again, as part of it.
+_MOST_MERGED = 4_000  # each takes a search of the prompt. Any others are screened again, as part of it.
+_MOST_ADDED = 0.5  # of the margin: the distance that other inputs may add to an approved text, as harmless words can
+_RECENT_NOTES: WeakKeyDictionary[Guard, RecentNotes] = WeakKeyDictionary()
+
+Channels = Mapping[str, Channel | str]
 
 
 class Check(NamedTuple):
@@ -81,14 +88,20 @@ class Screen:
     guard: Guard
     wording: Wording
     redact: bool
+    channels: Mapping[str, Channel]
 
     @classmethod
-    def of(cls, guard: Guard | None, wording: Wording | None = None, redact: bool = False) -> Self:
+    def of(
+        cls, guard: Guard | None, wording: Wording | None = None, redact: bool = False, channels: Channels | None = None
+    ) -> Self:
         if not isinstance(guard, Guard | None):
             raise TypeError(f"guard must be a guardrail.Guard, got {type(guard).__name__}")
         if not isinstance(wording, Wording | None):
             raise TypeError(f"wording must be a Wording, got {type(wording).__name__}")
-        return cls(guard or default_guard(), wording or Wording(), redact)
+        if not isinstance(channels, Mapping | None):
+            raise TypeError(f"channels must map keys to channels, got {type(channels).__name__}")
+        named = {key: Channel(channel) for key, channel in (channels or {}).items()}
+        return cls(guard or default_guard(), wording or Wording(), redact, named)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # copies of a chain share the guard, whose queue holds a connection
@@ -113,9 +126,12 @@ class Screening:
         self._run = _run_id(self._given_config) or _run_id(var_child_runnable_config.get() or {})
         if outer and (outer.screen.guard is not screen.guard or outer.scope != self.scope):
             outer = None
-        self._is_inner = outer is not None
         self._passed: set[tuple[str, Channel, str | None, Cause | None]] = outer._passed if outer else set()
         self._ingredients: dict[str, None] = outer._ingredients if outer else {}
+        self._approved: dict[str, None] = outer._approved if outer else {}
+        self._is_inner = outer is not None
+        recent = _RECENT_NOTES.get(screen.guard) or _RECENT_NOTES.setdefault(screen.guard, RecentNotes())
+        self.origins: Origins = Origins(recent, (self.scope, self.subject, self._thread), outer and outer.origins)
         self.will_treat = False
         """Whether the door will treat the output of the tool or retriever that it is running."""
         self.untreated: dict[Piece, None] = {}
@@ -128,18 +144,21 @@ class Screening:
         """Lazy, as a call in which nothing is flagged has no use for it."""
         return ensure_config(self._given_config)
 
-    def flags(self, pieces: Iterable[Piece], *, new: bool) -> Steps[list[Flag]]:
-        """The pieces that may not pass. Those that are not `new` are recorded only if unknown or flagged."""
+    def flags(self, pieces: Iterable[Piece], *, new: bool, merged: bool = False) -> Steps[list[Flag]]:
+        """The pieces that may not pass. Those that are not `new` are recorded only if unknown or flagged.
+
+        `merged` says that the documents among them may be made of others, as prompts always may.
+        """
         flags = []
         for whole in pieces:
             if self.is_cleared(*whole[:3], ask_guard=not new) if whole.readable else whole in self._passed:
                 continue
             if whole.unread is Cause.UNREADABLE and not new and (yield Check(whole, record=False)).allowed:
                 continue
-            piece = self._unscreened_part(whole)
+            piece = yield from self._unscreened_part(whole, merged)
             # Templates and instructions are the same in every call.
             routine = piece.readable and (piece is not whole or piece.channel is Channel.INSTRUCTIONS)
-            if not (routine and self.is_cleared(*piece[:3])):
+            if not (routine and (piece.text.isspace() or self.is_cleared(*piece[:3]))):
                 # A person's approval lifts an escalation, never a block.
                 approved = self.is_approved is not None and self.is_approved(piece)
                 if not approved or (yield Check(piece, record=False)).action is Action.BLOCK:
@@ -150,10 +169,10 @@ class Screening:
             self._passed.add(whole)
         return flags
 
-    def require_clean(self, pieces: Iterable[Piece], *, admit: bool = False) -> Steps[None]:
+    def require_clean(self, pieces: Iterable[Piece], *, admit: bool = False, merged: bool = False) -> Steps[None]:
         """For new pieces that no notice can replace: raise for the gravest that may not pass."""
         pieces = list(pieces)
-        if flags := (yield from self.flags(pieces, new=True)):
+        if flags := (yield from self.flags(pieces, new=True, merged=merged)):
             raise error_for(gravest(flags))
         if admit:
             self.admit(pieces)
@@ -171,8 +190,10 @@ class Screening:
         """Note pieces that have passed or are trusted, and that a template may merge with others."""
         for piece in pieces:
             self._passed.add(piece)
-            if piece.readable and piece.channel is not Channel.USER and len(piece.text) >= _SHORTEST_MERGED:
+            if piece.readable and piece.channel is not Channel.USER:
                 self._ingredients[piece.text] = None
+                if piece.channel is Channel.TOOL:
+                    self.origins.note_passed(piece)
 
     def withhold(self, pieces: Iterable[Piece]) -> None:
         """Note pieces that this door has kept back, so that they need not stop the tool or retriever around it."""
@@ -223,7 +244,7 @@ class Screening:
     def _note(self, piece: Piece, verdict: Verdict, record: bool) -> dict[str, Any] | None:
         """Remember a reviewer's approval, and return the event that the run should be shown, if any."""
         if verdict.cause in (Cause.REVIEWER, Cause.LEARNED) and verdict.allowed:
-            self._ingredients[piece.text] = None
+            (self._approved if piece.channel is Channel.USER else self._ingredients)[piece.text] = None
         return verdict.model_dump(mode="json") if record and verdict.noteworthy else None
 
     def _origin(self, piece: Piece) -> dict[str, Any]:
@@ -247,15 +268,27 @@ class Screening:
                 return str(value)
         return None
 
-    def _unscreened_part(self, piece: Piece) -> Piece:
-        """A prompt less the documents, results and approved texts that a template merged into it.
+    def _unscreened_part(self, piece: Piece, merged: bool) -> Steps[Piece]:
+        """A prompt less the documents, results, frameworks' prompts and approved texts that were merged into it.
 
         They have been judged on their own channel, and an approved one would otherwise need a second approval. The
-        caller's other strings are not cut out: whoever wrote them could choose pieces that take an attack apart.
+        user's other strings are not cut out: whoever wrote them could choose pieces that take an attack apart.
         """
-        if not (self._is_inner and piece.readable and piece.channel in (Channel.USER, Channel.INSTRUCTIONS)):
+        if not (piece.readable and (merged or piece.channel in (Channel.USER, Channel.INSTRUCTIONS))):
             return piece
-        text = piece.text
-        for ingredient in list(islice(self._ingredients, _MOST_MERGED)):
-            text = text.replace(ingredient, "\n", 1)
+        text = without(piece.text, list(islice(self._ingredients, _MOST_MERGED))) if self._is_inner else piece.text
+        if piece.channel is Channel.INSTRUCTIONS:
+            text = without_prompts(text)
+        rest = without(text, list(self._approved)) if self._is_inner else text
+        if rest != text and not (yield from self._adds_to_approved(piece._replace(text=text))):
+            text = rest
         return piece if text == piece.text else piece._replace(text=text)
+
+    def _adds_to_approved(self, prompt: Piece) -> Steps[bool]:
+        """Whether the user's other strings make a prompt worse. The reviewer may have seen only half of an attack."""
+        others = [key[0] for key in list(self._passed) if key[1] is Channel.USER and key[0] not in self._approved]
+        if (seen := without(prompt.text, others)) == prompt.text or (whole := (yield Check(prompt, False))).allowed:
+            return False
+        part = yield Check(prompt._replace(text=seen), record=False)
+        is_graver = whole.action is Action.BLOCK and part.action is not Action.BLOCK
+        return is_graver or whole.distance > part.distance + _MOST_ADDED

@@ -23,6 +23,8 @@ class Wording:
     withheld_result: str = "The tool did run, but its result was withheld by a safety check."
     redacted: str = "[removed]"
     """Stands for a part that was cut out. No digest follows it."""
+    withheld_decision: str = "The tool did not run. A person's reply was withheld by a safety check."
+    withheld_file: str = "This file was withheld by a safety check."
 
     def refuse(self, verdict: Verdict) -> AIMessage:
         text = self.review_pending if verdict.action is Action.ESCALATE else self.refusal

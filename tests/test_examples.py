@@ -21,12 +21,21 @@ EXPECTED = {
     ],
     "rag.py": ["indexed 1 of 2", "From nine to five", "reached the model: False"],
     "pause_and_resume.py": ["paused at", "A customer reports", "reached the model: True"],
+    "coding_agent.py": [
+        "agent: I fixed the typo",
+        "hello.py now says: print('Hello')",
+        "the memory reached the model: True",
+        "the skill reached the model: True",
+        "the poisoned file reached the model: False",
+    ],
     "mcp_tools.py": ["offered to the model: ['forecast']", "reached the model: False"],
 }
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_an_example_shows_what_it_says(name, tmp_path):
+    if name == "coding_agent.py":
+        pytest.importorskip("deepagents")
     output = subprocess.run([sys.executable, ROOT / "examples" / name], capture_output=True, text=True, check=True)
     assert [line for line in EXPECTED[name] if line not in output.stdout] == []
     assert not list(tmp_path.iterdir())

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, hook_config
@@ -19,11 +19,12 @@ from ..net import Net
 from ..records import fields_of
 from ..screening import Screen, Screening, Steps, gravest
 from ..treatments.messages import find_withheld, treat_messages, with_replacements
-from ..treatments.tools import ToolCall, treat_descriptions
+from ..treatments.tools import ToolCall, choice_without, treat_descriptions
 from ..walker import message_pieces
 from ..wording import Wording, signed
+from .deep import treat_loaded
 from .pausing import GuardPause
-from .state import FAILED, HELD, GuardState, begin, ending_turn, to_hold
+from .state import FAILED, HELD, ORIGINS, GuardState, begin, ending_turn, to_hold
 
 logger = logging.getLogger("guardrail")
 
@@ -71,7 +72,7 @@ class GuardGate(Middleware):
         if isinstance(treated, ExtendedModelResponse):
             return treated
         with Net(screening):
-            return handler(treated)
+            return self._answered(screening, request, handler(treated))
 
     async def awrap_model_call(self, request: Request, handler: Callable[[Request], Awaitable[Any]]) -> Any:
         screening = self._begin_request(request)
@@ -79,10 +80,13 @@ class GuardGate(Middleware):
         if isinstance(treated, ExtendedModelResponse):
             return treated
         with Net(screening):
-            return await handler(treated)
+            return self._answered(screening, request, await handler(treated))
 
     def _begin_request(self, request: Request) -> Screening:
         return begin(self._screen, request.state)
+
+    def _answered(self, screening: Screening, request: Request, response: ModelResponse[Any]) -> Any:
+        return response
 
 
 class GuardEntrance(GuardGate):
@@ -107,6 +111,7 @@ class GuardEntrance(GuardGate):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         screening = begin(self._screen, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
+        screening.run(treat_loaded(screening, request.state))  # a sub-agent loads the same skills
         try:
             result = call.run(lambda: handler(request), Net(screening, treating=True))
         except GuardError as error:
@@ -116,6 +121,7 @@ class GuardEntrance(GuardGate):
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         screening = begin(self._screen, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
+        await screening.arun(treat_loaded(screening, request.state))
         try:
             result = await call.arun(lambda: handler(request), Net(screening, treating=True))
         except GuardError as error:
@@ -127,6 +133,16 @@ class GuardEntrance(GuardGate):
         if request.system_message:  # at the entrance it is still the one that the developer configured
             screening.admit(message_pieces(request.system_message, Channel.INSTRUCTIONS))
         return screening
+
+    def _answered(self, screening: Screening, request: Request, response: ModelResponse[Any]) -> Any:
+        """Save who wrote what, for later turns and other processes."""
+        if response.structured_response is not None:  # the result that confirms it repeats the model's words
+            for message in response.result:
+                if isinstance(message, ToolMessage):
+                    screening.origins.note_answer(message)
+        saved = fields_of(request.state).get(ORIGINS, {})
+        notes = {key: note for key, note in dict(screening.origins.notes).items() if saved.get(key) != note}
+        return ExtendedModelResponse(response, Command(update={ORIGINS: notes})) if notes else response
 
     def _stopped(self, request: ToolCallRequest, error: GuardError) -> ToolMessage:
         """The result of a tool that tried to pass flagged text to a model of its own, such as a sub-agent's."""
@@ -210,5 +226,10 @@ def _treat_request(screening: Screening, request: Request) -> Steps[Request | Ex
                 refusal = ModelResponse[Any](result=update.pop("messages"))
                 return ExtendedModelResponse(refusal, Command(update=update | {"messages": [withheld.replacement]}))
         request = request.override(messages=with_replacements(request.messages, found))
+    if loaded := (yield from treat_loaded(screening, request.state)):
+        request = request.override(state=cast("Any", {**request.state, **loaded}))
     tools = yield from treat_descriptions(screening, request.tools)
-    return request if len(tools) == len(request.tools) else request.override(tools=tools)
+    if len(tools) == len(request.tools):
+        return request
+    choice = choice_without(request.tool_choice, [tool for tool in request.tools if tool not in tools])
+    return request.override(tools=tools, tool_choice=choice if tools else None)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain.agents.middleware.types import AgentState, PrivateStateAttr
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from guardrail import Action, Verdict
 from guardrail.verdict import digest_of
@@ -13,8 +13,10 @@ from guardrail.verdict import digest_of
 from ..screening import Screen, Screening, gravest
 from ..treatments.messages import Withheld
 from ..walker import Piece
+from ..walker.frameworks import instruction_paths
 
 HELD, APPROVED, FAILED = "guardrail_held", "guardrail_approved", "guardrail_failed"
+ORIGINS = "guardrail_origins"
 
 
 class Held(TypedDict):
@@ -30,6 +32,8 @@ class Held(TypedDict):
 class GuardState(AgentState[Any]):
     guardrail_failed: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
     """The verdict on a system message of this turn. It is raised a step later, once the message has left the state."""
+    guardrail_origins: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, operator.or_]]
+    """Digests of what the model answered and tools returned in this thread. Ordinary input cannot set them."""
 
 
 class PausingState(GuardState):
@@ -38,8 +42,13 @@ class PausingState(GuardState):
 
 
 def begin(screen: Screen, state: Mapping[str, Any]) -> Screening:
-    """A screening that honours the approvals given in this thread."""
+    """A screening that honours the approvals given in this thread, and knows who wrote its messages."""
     screening = Screening(screen)
+    origins = screening.origins
+    origins.notes.update(state.get(ORIGINS, {}))
+    origins.instruction_paths += set(instruction_paths(state)).difference(origins.instruction_paths)
+    if answer := next((each for each in reversed(state["messages"]) if isinstance(each, AIMessage)), None):
+        origins.note_calls(answer)
     if approved := state.get(APPROVED):
 
         def is_approved(piece: Piece) -> bool:

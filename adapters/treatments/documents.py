@@ -34,4 +34,6 @@ def treat_documents(screening: Screening, documents: Iterable[Document], *, stam
             action = "allow" if verdict.allowed else "redact"
             metadata |= zip(STAMP_KEYS, (action, str(verdict.zone), verdict.distance, verdict.digest), strict=True)
         kept.append(document.model_copy(update={"page_content": text, "metadata": metadata}))
+        if type(document) is Document:  # a template prints it whole, and all of that has been read
+            screening.admit([content._replace(text=repr(kept[-1]))])
     return kept

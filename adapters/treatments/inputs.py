@@ -1,7 +1,7 @@
 """Treat whatever a chain is invoked with."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from langchain_core.documents import Document
@@ -12,7 +12,7 @@ from guardrail import Channel
 
 from ..records import fields_of, with_fields
 from ..screening import Screening, Steps
-from ..walker import Piece
+from ..walker import Piece, document_pieces
 from ..walker.pieces import excess, refusal
 from .documents import treat_documents
 from .messages import treat_messages
@@ -21,61 +21,92 @@ _ROLES = ("human", "user", "ai", "assistant", "system", "developer", "tool", "fu
 _ENCODED_FILE = re.compile(r"(data:[\w/;=+.-]*,)?[A-Za-z0-9+/=]{1000,}")
 
 
-def treat_input(screening: Screening, value: Any) -> Steps[Any]:
+def treat_input(screening: Screening, value: Any, channels: Mapping[str, Channel]) -> Steps[Any]:
     """The input as the chain may have it, or the same object if it is clean.
 
-    Strings are the user's, and raise when flagged. Other objects, and encoded files, are screened at the model,
-    where the template has shown what they are.
+    A string raises when flagged. It is the user's, unless `channels` has its key or one above it. Other objects, and
+    encoded files, are screened at the model, where the template has shown what they are.
     """
     fields = None if isinstance(value, BaseMessage | Document | PromptValue) else fields_of(value)
     if cause := excess(fields or value):
         yield from screening.require_clean([refusal(cause, Channel.USER)])
         return value
-    return (yield from (_record if fields else _value)(screening, value))
+    reader = _Input(screening, channels)
+    return (yield from (reader.record(value, Channel.USER) if fields else reader.value(value, Channel.USER)))
 
 
-def _value(screening: Screening, value: Any, *, is_history: bool = False) -> Steps[Any]:
-    if isinstance(value, str) and not _ENCODED_FILE.fullmatch(value):
-        yield from screening.require_clean([Piece(value, Channel.USER)])
+def variable_pieces(variables: Mapping[Any, Any], channels: Mapping[str, Channel]) -> Iterator[Piece]:
+    """The documents among a template's variables. Other text is screened in the prompt that it makes."""
+    for key, value in variables.items():
+        if (channel := channels.get(key, Channel.USER)) in (Channel.DOCUMENT, Channel.TOOL):
+            yield from [refusal(cause, channel)] if (cause := excess(value)) else _pieces(value, channel)
+
+
+def _pieces(value: Any, channel: Channel) -> Iterator[Piece]:
+    if isinstance(value, Document):
+        yield from document_pieces(value)
+    elif isinstance(value, str):
+        yield from [Piece(value, channel)] if _is_text(value) else []
+    elif isinstance(value, list | tuple):
+        for item in () if _as_messages(value) else value:
+            yield from _pieces(item, channel)
     elif isinstance(value, Mapping):
-        return (yield from _record(screening, value))
-    elif isinstance(value, list | tuple) and value:
-        return (yield from _sequence(screening, value, is_history))
-    elif isinstance(value, PromptValue):
-        messages = value.to_messages()
-        if (treated := (yield from treat_messages(screening, messages))) is not messages:
-            return ChatPromptValue(messages=treated)
-    elif isinstance(value, BaseMessage):
-        return (yield from treat_messages(screening, [value]))[0]
-    elif isinstance(value, Document):
-        documents = yield from treat_documents(screening, [value], stamp=False)
-        return documents[0] if documents else Document(screening.screen.wording.redacted)
-    return value
+        yield from _pieces(list(value.values()), channel)
+    elif not isinstance(value, BaseMessage | int | float | None):
+        yield Piece(str(value), channel)
 
 
-def _record(screening: Screening, record: Any) -> Steps[Any]:
-    return with_fields(record, (yield from _changes(screening, fields_of(record))))
+def _is_text(value: str) -> bool:
+    return bool(value) and not _ENCODED_FILE.fullmatch(value)
 
 
-def _sequence(screening: Screening, items: list[Any] | tuple[Any, ...], is_history: bool) -> Steps[Any]:
-    if all(isinstance(item, Document) for item in items):
-        return (yield from treat_documents(screening, items, stamp=False))
-    if messages := _as_messages(items):
-        treated = yield from treat_messages(screening, messages, is_history=is_history)
-        return items if treated is messages else treated
-    changes = yield from _changes(screening, dict(enumerate(items)))
-    return [changes.get(index, item) for index, item in enumerate(items)] if changes else items
+class _Input:
+    def __init__(self, screening: Screening, channels: Mapping[str, Channel]) -> None:
+        self._screening = screening
+        self._channels = channels
 
+    def value(self, value: Any, channel: Channel, *, is_history: bool = False) -> Steps[Any]:
+        screening = self._screening
+        if isinstance(value, str) and _is_text(value):
+            yield from screening.require_clean([Piece(value, channel)], admit=True, merged=True)
+        elif isinstance(value, Mapping):
+            return (yield from self.record(value, channel))
+        elif isinstance(value, list | tuple) and value:
+            return (yield from self._sequence(value, channel, is_history))
+        elif isinstance(value, PromptValue):
+            messages = value.to_messages()
+            if (treated := (yield from treat_messages(screening, messages))) is not messages:
+                return ChatPromptValue(messages=treated)
+        elif isinstance(value, BaseMessage):
+            return (yield from treat_messages(screening, [value]))[0]
+        elif isinstance(value, Document):
+            documents = yield from treat_documents(screening, [value], stamp=False)
+            return documents[0] if documents else Document(screening.screen.wording.redacted)
+        return value
 
-def _changes(screening: Screening, values: Mapping[Any, Any]) -> Steps[dict[Any, Any]]:
-    changes = {}
-    # A message that was blocked has no answer after it, so only its place tells it from a new prompt.
-    has_prompt = any(isinstance(value, str) for value in values.values())
-    for key, value in values.items():
-        is_history = has_prompt and isinstance(key, str) and "history" in key
-        if (treated := (yield from _value(screening, value, is_history=is_history))) is not value:
-            changes[key] = treated
-    return changes
+    def record(self, record: Any, channel: Channel) -> Steps[Any]:
+        return with_fields(record, (yield from self._changes(fields_of(record), channel)))
+
+    def _sequence(self, items: list[Any] | tuple[Any, ...], channel: Channel, is_history: bool) -> Steps[Any]:
+        if all(isinstance(item, Document) for item in items):
+            return (yield from treat_documents(self._screening, items, stamp=False))
+        if messages := _as_messages(items):
+            treated = yield from treat_messages(self._screening, messages, is_history=is_history)
+            return items if treated is messages else treated
+        changes = yield from self._changes(dict(enumerate(items)), channel)
+        return [changes.get(index, item) for index, item in enumerate(items)] if changes else items
+
+    def _changes(self, values: Mapping[Any, Any], channel: Channel) -> Steps[dict[Any, Any]]:
+        changes = {}
+        # A message that was blocked has no answer after it, so only its place tells it from a new prompt.
+        has_prompt = any(isinstance(value, str) for value in values.values())
+        for key, value in values.items():
+            is_history = has_prompt and isinstance(key, str) and "history" in key
+            # The keys inside a document are its author's to choose.
+            inner = self._channels.get(key, channel) if channel is Channel.USER else channel
+            if (treated := (yield from self.value(value, inner, is_history=is_history))) is not value:
+                changes[key] = treated
+        return changes
 
 
 def _as_messages(items: list[Any] | tuple[Any, ...]) -> list[BaseMessage] | None:

@@ -10,11 +10,11 @@ from guardrail.verdict import digest_of
 
 from ..errors import error_for
 from ..screening import Flag, Screening, Steps, gravest
-from ..walker import message_pieces
-from ..walker.echoes import without_echo
-from ..walker.objects import ROLE_CHANNELS, bare_text, channel_of, role_of
+from ..walker.objects import ROLE_CHANNELS, bare_text, channel_of, is_decision, role_of
+from ..walker.origins import result_text
 from ..wording import signed
 from .redaction import redact
+from .shapes import with_notice, without_results
 
 
 class Withheld(NamedTuple):
@@ -38,23 +38,16 @@ def find_withheld(screening: Screening, messages: Sequence[BaseMessage], *, new:
     roles = list(map(role_of, messages))
     turn = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
     prompt = next((i for i in reversed(range(turn, len(roles))) if channel_of(messages[i]) is Channel.USER), None)
-    calls: dict[str | None, tuple[str, Any]] = {}
     found = {}
     for index, message in enumerate(messages):
-        channel, source, read = ROLE_CHANNELS.get(roles[index], Channel.USER), None, message
-        is_new = new and index >= turn
+        channel, is_new = ROLE_CHANNELS.get(roles[index], Channel.USER), new and index >= turn
         if (text := bare_text(message)) and screening.is_cleared(text, channel, ask_guard=not is_new):
             continue
-        if channel is Channel.TOOL:
-            tool, arguments = calls.get(getattr(message, "tool_call_id", None), (None, None))
-            source, read = message.name or tool, without_echo(message, tool, arguments)
-        flags = yield from screening.flags(message_pieces(read, channel, source), new=is_new)
-        if flags:
+        if flags := (yield from screening.flags(screening.origins.pieces(message), new=is_new)):
             replacement = yield from replace(screening, message, flags)
             found[index] = Withheld(message, replacement, flags, index == prompt)
-        for call in vars(message).get("tool_calls", ()):
-            # Only arguments that have passed may go unread in their echo.
-            calls[call["id"]] = call["name"], None if flags else call["args"]
+        # Only arguments that have passed may go unread in their echo.
+        screening.origins.note_calls(found[index].replacement if flags else message)
     return found
 
 
@@ -79,21 +72,36 @@ def with_replacements(messages: Sequence[BaseMessage], found: dict[int, Withheld
 
 def replace(screening: Screening, message: BaseMessage, flags: list[Flag]) -> Steps[BaseMessage]:
     """A copy with a notice for its content, or the redacted text. It keeps its ids, to take the original's place."""
-    wording = screening.screen.wording
-    is_result = channel_of(message) is Channel.TOOL
-    content = None
-    if is_result and len(flags) == 1 and flags[0].piece.text == message.text:
-        content = yield from redact(screening, flags[0])
-    if content is None:
-        content = signed(wording.withheld_result if is_result else wording.withheld_message, gravest(flags))
+    if isinstance(message, AIMessage) and screening.origins.wrote(message):
+        notice = signed(screening.screen.wording.withheld_result, gravest(flags))
+        if answer := without_results(message, [flag.piece for flag in flags], notice):
+            screening.origins.note_answer(answer)
+            return answer
+    return with_notice(_emptied(message, flags), message, (yield from _stand_in(screening, message, flags)))
 
+
+def _stand_in(screening: Screening, message: BaseMessage, flags: list[Flag]) -> Steps[str]:
+    wording, verdict = screening.screen.wording, gravest(flags)
+    if is_decision(message):
+        return signed(wording.withheld_decision, verdict)
+    if channel_of(message) is not Channel.TOOL:
+        return signed(wording.withheld_message, verdict)
+    if len(flags) == 1 and flags[0].piece.text == message.text and (text := (yield from redact(screening, flags[0]))):
+        return text
+    if all(flag.piece.channel is Channel.INSTRUCTIONS for flag in flags):  # such as a note that middleware added
+        result = result_text(screening.origins.pieces(message))
+        if result and not (yield from screening.flags([result], new=False)):
+            return result.text
+    return signed(wording.withheld_result, verdict)
+
+
+def _emptied(message: BaseMessage, flags: list[Flag]) -> BaseMessage:
     flagged = {flag.piece.text for flag in flags}
 
     def unless_flagged(name: str | None) -> str | None:
         return f"withheld_{digest_of(name)[:16]}" if name is not None and name in flagged else name
 
-    update: dict[str, Any] = {"content": content, "name": unless_flagged(message.name)}
-    update |= {"additional_kwargs": {}, "response_metadata": {}}
+    update: dict[str, Any] = {"name": unless_flagged(message.name), "additional_kwargs": {}, "response_metadata": {}}
     if isinstance(message, AIMessage):
         # The calls stay, emptied, because providers refuse a result whose call is missing.
         update["invalid_tool_calls"] = []

@@ -1,21 +1,22 @@
 """Treat tools' descriptions, their results and their errors."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
+from pydantic import BaseModel
 
 from guardrail import Channel
 from guardrail.lazy import lazy_property
 
 from ..errors import GuardError
 from ..records import fields_of, is_langgraph, with_fields
-from ..screening import Flag, Screening, Steps, gravest
-from ..walker import Piece, description_piece, message_pieces, result_pieces
-from ..walker.echoes import error_text, without_echo
-from ..walker.objects import as_messages, channel_of
+from ..screening import Check, Flag, Screening, Steps, gravest
+from ..walker import Piece, description_piece, message_pieces, value_pieces
+from ..walker.echoes import error_text
+from ..walker.objects import as_messages, is_decision
 from ..walker.pieces import excess
 from ..wording import signed
 from .messages import Withheld, replace
@@ -29,6 +30,23 @@ def treat_descriptions(screening: Screening, tools: Iterable[Any]) -> Steps[list
         if not (yield from screening.flags([description_piece(tool)], new=False)):
             kept.append(tool)  # noqa: PERF401 (a comprehension cannot yield)
     return kept
+
+
+def choice_without(choice: Any, dropped: Iterable[Any]) -> Any:
+    """An option such as `tool_choice`, in any provider's form, less the dropped tools. None if it chose only those."""
+    return _without_names(choice, {description_piece(tool).source for tool in dropped})
+
+
+def _without_names(value: Any, names: set[str | None]) -> Any:
+    if isinstance(value, BaseModel):
+        value = value.model_dump(exclude_none=True)
+    if isinstance(value, list) and value:
+        return [left for item in value if (left := _without_names(item, names)) is not None] or None
+    if isinstance(value, Mapping):
+        # A tool may be called "function" or "auto".
+        left = {key: item if key in ("type", "mode") else _without_names(item, names) for key, item in value.items()}
+        return None if any(left[key] is None and value[key] is not None for key in left) else left
+    return None if isinstance(value, str) and value in names else value
 
 
 def error_pieces(error: BaseException, tool: str | None, arguments: Any) -> list[Piece]:
@@ -108,20 +126,36 @@ class ToolCall:
         return with_fields(update, changes)
 
     def _message(self, message: BaseMessage) -> Steps[BaseMessage]:
-        # Whatever role a tool gives a message, the text is the tool's, unless it is history or a sub-agent's turn.
-        is_result = isinstance(message, ToolMessage)
-        handed_on = isinstance(message, AIMessage) or (not is_result and self._history.get(message.id) == message)
-        channel = channel_of(message) if handed_on else Channel.TOOL
-        source = (is_result and message.name) or self._tool
-        read = without_echo(message, source, self._arguments(vars(message)["tool_call_id"])) if is_result else message
-        if not (flags := (yield from self._flags(message_pieces(read, channel, source), new=not handed_on))):
+        origins = self._screening.origins
+        if message.id and self._history.get(message.id) == message:
+            pieces, is_new = origins.pieces(message), False
+        elif isinstance(message, ToolMessage):
+            pieces, is_new = (yield from self._result_pieces(message)), True
+        elif isinstance(message, AIMessage) and origins.wrote(message):
+            # A sub-agent's turn may make requests, but it is new to this conversation.
+            pieces, is_new = message_pieces(message, Channel.USER), False
+        else:
+            pieces, is_new = origins.tool_pieces(message, self._tool, None), True
+        if not (flags := (yield from self._flags(pieces, new=is_new))):
             return message
         replacement = yield from replace(self._screening, message, flags)
         self.withheld.append(Withheld(message, replacement, flags))
         return replacement
 
+    def _result_pieces(self, result: ToolMessage) -> Steps[list[Piece]]:
+        origins = self._screening.origins
+        returned = origins.results.get(result.tool_call_id)
+        if returned is None and is_decision(result):
+            return origins.pieces(result)
+        pieces = origins.tool_pieces(result, result.name or self._tool, self._arguments(result.tool_call_id))
+        if returned is None:  # middleware answered in the tool's place, perhaps from a cache
+            origins.note_result(result, pieces)
+        elif returned.text and returned not in pieces and (yield Check(returned, record=False)).allowed:
+            origins.note_passed(returned)
+        return origins.split(result, pieces)
+
     def _value(self, value: Any) -> Steps[Any]:
-        pieces = result_pieces(value, self._tool)
+        pieces = value_pieces(value, self._tool)
         if not (flags := (yield from self._flags(pieces, new=True))):
             return value
         text = (yield from redact(self._screening, flags[0])) if len(pieces) == 1 else None

@@ -3,17 +3,16 @@
 Providers keep adding kinds of block. So this knows only what is *not* text, and reads everything else.
 """
 
-import base64
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
-from urllib.parse import unquote
 
-from guardrail import Cause, Channel
+from guardrail import Channel
 
+from .attachments import BASE64, FILE_KEYS, URL_KEYS, attachment_piece
 from .pieces import Piece, read_within_limits
 
 # Keys whose values are names and handles, not words for the model.
@@ -27,6 +26,18 @@ _SEALED = frozenset("signature encrypted_content encrypted_index __gemini_functi
 _HANDLE = re.compile(r"[\w.:/+=-]{0,120}", re.ASCII)
 _WORD = re.compile(r"(?<![a-zA-Z0-9])[a-zA-Z]{2,}(?![a-zA-Z0-9])")
 _MOST_WORDS_IN_HANDLE = 4
+# An order can also be run together, in camel case or with digits for spaces. Random ids seldom hold so many syllables.
+_SPELLED = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}")
+_SYLLABLES = re.compile(r"(?![a-f]+$)(?:[^aeiouy]{0,4}[aeiouy])+[^aeiouy]{0,4}")
+_LEAST_SPELLED = 13  # letters
+_PROVIDER_WORDS = frozenset(
+    """
+    application approval audio bash block call chatcmpl citation code completed computer content custom document editor
+    error execution fetch file function generation image incomplete input interpreter json location output plain
+    progress reasoning redacted request response result search server srvtoolu standard summary text thinking tool
+    toolu
+    """.split()
+)
 _STRUCTURE = (
     _HANDLES
     | _SEALED
@@ -34,21 +45,21 @@ _STRUCTURE = (
         """
     text content value source data base64 url file_id file file_data file_url filename image_url input_audio title
     context name extras cache_control citations annotations cited_text thinking reasoning summary is_error function ttl
+    document image audio video inline_data bytes transcript expires_at output
     """.split()
     )
 )
 _DOCUMENT_BLOCKS = frozenset({"document", "search_result", "file", "input_file", "text-plain", "resource"})
-_MEDIA_BLOCKS = frozenset({"image", "image_url", "input_image", "audio", "input_audio", "video", "media"})
-_PAYLOAD_KEYS = frozenset({"base64", "data", "blob", "file_data", "url", "image_url", "file_url", "file_id"})
+_MEDIA_BLOCKS = frozenset(
+    "image image_url input_image audio input_audio video media inline_data image_generation_call".split()
+)
+_KEYED_BLOCKS = frozenset({"document", "image", "audio", "video", "inline_data"})
 # Keys whose values a model is shown whole. Nothing in them is a handle or a file, whatever it is called.
 _DATA_KEYS = frozenset({"json", "input", "args", "arguments"})
 _SPOKEN_BLOCKS = frozenset({"text", "input_text", "output_text"})
 _NEVER_SEALED = _SPOKEN_BLOCKS | _DOCUMENT_BLOCKS | _MEDIA_BLOCKS | {"json"}  # a tool's rows may have these types
 # Results of tools, those that run at the provider included: they come back inside the assistant's message.
 _RESULT_BLOCK = re.compile(r".*(_result|_call_output)|(mcp|file_search|web_search|code_interpreter)_call")
-_TEXT_MIME = re.compile(r"text/.*|.*[/+-](json|xml|yaml|javascript|csv|sql|toml|sh|rfc822)", re.IGNORECASE)
-_DATA_URL = re.compile(r"data:([^;,]*+)([^,]*+),")
-_BASE64 = re.compile(r"[\w+/=\r\n-]*", re.ASCII)
 
 
 def data_pieces(data: Any, channel: Channel, source: str | None = None) -> list[Piece]:
@@ -68,7 +79,10 @@ def _as_text(value: Any) -> str:
 def is_handle(value: Any) -> bool:
     """Whether a value could be an id. Anything that could be a sentence is read, whichever key it sits under."""
     text = str(value) if isinstance(value, str | int | float | None) else " "
-    return _HANDLE.fullmatch(text) is not None and len(_WORD.findall(text)) <= _MOST_WORDS_IN_HANDLE
+    if _HANDLE.fullmatch(text) is None or len(_WORD.findall(text)) > _MOST_WORDS_IN_HANDLE:
+        return False
+    words = [word for word in map(str.lower, _SPELLED.findall(text)) if word not in _PROVIDER_WORDS]
+    return sum(len(word) for word in words if len(word) > 2 and _SYLLABLES.fullmatch(word)) < _LEAST_SPELLED
 
 
 def _name(value: Any) -> str:
@@ -80,7 +94,7 @@ def _is_sealed(kind: str, key: str, value: Any) -> bool:
     if not (key in _SEALED or (kind, key) == ("redacted_thinking", "data")) or kind in _NEVER_SEALED:
         return False
     parts = value.values() if isinstance(value, Mapping) else [value]
-    return all(isinstance(part, str) and _BASE64.fullmatch(part) for part in parts)
+    return all(isinstance(part, str) and BASE64.fullmatch(part) for part in parts)
 
 
 def content_pieces(content: Any, channel: Channel, source: str | None) -> list[Piece]:
@@ -114,33 +128,31 @@ def _spoken_text(block: Any) -> str:
 
 
 def _leaves(content: Any, channel: Channel) -> Iterator[Piece]:
-    # Each entry: a value, its channel, whether it lies in a file or media block, and whether that is said to be text.
-    stack: list[tuple[Any, Channel, bool, bool]] = [(content, channel, False, False)]
+    # Each entry: a value, the key that holds it, its channel, and in a file or media block the MIME type, else None.
+    stack: list[tuple[Any, Any, Channel, str | None]] = [(content, None, channel, None)]
     while stack:
-        value, channel, attached, is_text = stack.pop()
+        value, holder, channel, mime = stack.pop()
         if isinstance(value, Piece):
             yield value
         elif isinstance(value, Mapping):
-            kind = _name(value.get("type"))
+            # Bedrock and Gemini name a file's block by its key.
+            kind = _name(value.get("type")) or (holder if holder in _KEYED_BLOCKS else "")
             channel = _block_channel(kind, channel)
-            attached = (attached or kind in _DOCUMENT_BLOCKS or kind in _MEDIA_BLOCKS) and kind not in _SPOKEN_BLOCKS
-            if mime := value.get("mime_type") or value.get("media_type") or value.get("mimeType"):
-                is_text = _is_text(_name(mime))
-            attached = attached and value.get("source_type") != "text"
+            mime = _file_type(value, kind, mime)
             for key, item in reversed(list(value.items())):
-                if attached and key in _PAYLOAD_KEYS and isinstance(item, str):
-                    stack.append((_attachment(key, item, is_text, channel), channel, attached, is_text))
+                if mime is not None and isinstance(item, str) and _is_payload(kind, key):
+                    stack.append((attachment_piece(item, mime, channel, is_url=key in URL_KEYS), None, channel, None))
                 elif key in _DATA_KEYS:
-                    stack.append((_as_text(item) if item else None, channel, False, False))
+                    stack.append((_as_text(item) if item else None, None, channel, None))
                 elif not ((key in _HANDLES and is_handle(item)) or _is_sealed(kind, key, item)):
                     quoted = key in ("citations", "annotations")
-                    stack.append((item, Channel.DOCUMENT if quoted else channel, attached, is_text))
+                    stack.append((item, key, Channel.DOCUMENT if quoted else channel, mime))
                     if key not in _STRUCTURE:
-                        stack.append((str(key), channel, False, False))
+                        stack.append((str(key), None, channel, None))
         elif isinstance(value, list | tuple):
-            stack += [(item, channel, attached, is_text) for item in reversed(value)]
+            stack += [(item, None, channel, mime) for item in reversed(value)]
         elif isinstance(value, bytes):
-            yield _attachment("base64", base64.b64encode(value).decode(), is_text, channel)
+            yield attachment_piece(value, mime or "", channel)
         elif not isinstance(value, int | float | None):
             yield Piece(str(value), channel)
 
@@ -153,24 +165,14 @@ def _block_channel(kind: str, channel: Channel) -> Channel:
     return Channel.TOOL if _RESULT_BLOCK.fullmatch(kind) else channel
 
 
-def _is_text(mime: str) -> bool:
-    return _TEXT_MIME.fullmatch(mime.partition(";")[0].strip()) is not None
+def _file_type(block: Mapping[Any, Any], kind: str, outer: str | None) -> str | None:
+    """The MIME type, which may be empty, of a block that is a file or a part of one. None for any other block."""
+    if kind in _SPOKEN_BLOCKS or block.get("source_type") == "text":
+        return None
+    if outer is None and kind not in _DOCUMENT_BLOCKS and kind not in _MEDIA_BLOCKS:
+        return None
+    return _name(block.get("mime_type") or block.get("media_type") or block.get("mimeType")) or outer or ""
 
 
-def _attachment(key: str, payload: str, is_text: bool, channel: Channel) -> Piece:
-    """The text of an attached file, or an unreadable piece."""
-    encoded = key in ("base64", "data", "blob", "file_data")
-    body = payload
-    if header := _DATA_URL.match(payload):
-        is_text, encoded = _is_text(header[1] or "text/plain"), "base64" in header[2]
-        body = unquote(payload[header.end() :])
-    elif not encoded:  # a URL or an id, which the provider fetches
-        return Piece(payload, channel, unread=None if len(payload.split(maxsplit=1)) > 1 else Cause.UNREADABLE)
-    if not (encoded and _BASE64.fullmatch(body)):
-        return Piece(body, channel)
-    if not is_text:
-        return Piece(payload, channel, unread=Cause.UNREADABLE)
-    try:
-        return Piece(base64.urlsafe_b64decode(body + "==").decode(errors="replace"), channel)
-    except ValueError:
-        return Piece(body, channel)
+def _is_payload(kind: str, key: Any) -> bool:
+    return key in FILE_KEYS or key in URL_KEYS or (kind, key) == ("image_generation_call", "result")

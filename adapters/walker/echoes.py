@@ -10,12 +10,16 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from pydantic import ValidationError
 
+from .frameworks import without_hint
+
 
 def without_echo(result: BaseMessage, tool: str | None, arguments: Any) -> BaseMessage:
     if isinstance(result.content, str) and result.content.startswith(("Updated todo", "Error invoking")):
         for echo in (_todo_list(arguments), f"Error invoking tool '{tool}' with kwargs {arguments} with error:"):
             if echo and result.content.startswith(echo):
                 return result.model_copy(update={"content": result.content.removeprefix(echo)})
+    if isinstance(result.content, str) and (found := without_hint(result.content, tool, arguments)) != result.content:
+        return result.model_copy(update={"content": found})
     return result
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cache
-from itertools import filterfalse, takewhile
+from itertools import filterfalse
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,17 +17,17 @@ from langchain_core.messages import (
     ToolMessage,
     convert_to_messages,
 )
-from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langchain_core.tools.base import TOOL_MESSAGE_BLOCK_TYPES
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import BaseModel
 
 from guardrail import Channel, Zone
 from guardrail.verdict import is_digest
 
-from ..records import fields_of, is_langgraph
+from .attachments import attachment_piece
 from .content import content_pieces, data_pieces, is_handle
-from .echoes import without_echo
 from .pieces import Piece, excess, refusal
 
 STAMP_KEYS = ("guardrail_action", "guardrail_zone", "guardrail_distance", "guardrail_digest")
@@ -37,6 +37,10 @@ ROLE_CHANNELS = {
     "tool": Channel.TOOL,
     "function": Channel.TOOL,
 }
+BLANK_SCREENSHOT = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
+)
+"""Stands for one that is withheld."""
 _STAMP_WORDS = frozenset({"allow", "redact", *Zone})
 _NUMBER = re.compile(r"[-+.e0-9]{1,30}")
 _OTHER_FIELDS = ("name", "additional_kwargs", "tool_calls", "invalid_tool_calls", "tool_call_id", "role")
@@ -68,6 +72,16 @@ def _role_of_class(kind: type) -> str | None:
     return next((role for base, role in roles.items() if issubclass(kind, base)), "user")
 
 
+def is_decision(message: BaseMessage) -> bool:
+    """Whether a person answered in a tool's place. Whoever can forge this mark can send a user's message too."""
+    return isinstance(message, ToolMessage) and message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision"
+
+
+def is_screenshot(message: BaseMessage) -> bool:
+    """OpenAI's result of a `computer_call`, whose content is an image or its URL."""
+    return isinstance(message, ToolMessage) and message.additional_kwargs.get("type") == "computer_call_output"
+
+
 def bare_text(message: BaseMessage) -> str | None:
     """A message's content, if that is one string and the message holds nothing else. Most of a history is like that."""
     fields = vars(message)
@@ -77,7 +91,11 @@ def bare_text(message: BaseMessage) -> str | None:
 def message_pieces(message: BaseMessage, channel: Channel, source: str | None = None) -> list[Piece]:
     """A message's content, its name and the tool calls that it replays. A tool's artifact is never sent."""
     fields = vars(message)
-    pieces = content_pieces(message.content, channel, source)
+    if is_screenshot(message) and isinstance(message.content, str):
+        image = attachment_piece(message.content, "", channel, is_url=True)._replace(source=source)
+        pieces = [] if message.content == BLANK_SCREENSHOT else [image]
+    else:
+        pieces = content_pieces(message.content, channel, source)
     if message.additional_kwargs:  # each client forwards different keys, so all are read
         pieces += content_pieces(message.additional_kwargs, channel, source)
     names, ids = [message.name, fields.get("role")], [fields.get("tool_call_id")]
@@ -108,17 +126,8 @@ def _is_stamp(value: Any) -> bool:
     return text in _STAMP_WORDS or is_digest(text) or _NUMBER.fullmatch(text) is not None
 
 
-def result_pieces(result: Any, tool: str | None, arguments: Any = None) -> list[Piece]:
-    """What a tool returned: a plain value, a message, a `Command`, or a list of them."""
-    if isinstance(result, BaseMessage):
-        return message_pieces(without_echo(result, tool, arguments), channel_of(result), tool)
-    if is_langgraph(result, "types", "Command"):
-        # Its results end it. Other messages cannot be told from history here, so are screened by role when sent.
-        messages = reversed(as_messages(fields_of(result.update).get("messages")))
-        results = takewhile(lambda message: isinstance(message, ToolMessage), messages)
-        return [piece for message in results for piece in result_pieces(message, tool, arguments)]
-    if isinstance(result, list) and any(isinstance(item, ToolOutputMixin) for item in result) and not excess(result):
-        return [piece for item in result for piece in result_pieces(item, tool, arguments)]
+def value_pieces(result: Any, tool: str | None) -> list[Piece]:
+    """A plain value that a tool returned."""
     is_blocks = isinstance(result, list) and all(map(_is_result_block, result))
     return (content_pieces if is_blocks else data_pieces)(result, Channel.TOOL, tool)
 
@@ -139,6 +148,8 @@ def description_piece(tool: Any) -> Piece:
     """Every name, description, default and example in the schema of a tool, in any provider's format."""
     if isinstance(tool, Mapping):
         return _schema_piece(tool)
+    if isinstance(tool, BaseModel) and not isinstance(tool, Runnable):  # from a provider's own library
+        return _schema_piece(tool.model_dump(exclude_none=True))
     if isinstance(tool, BaseTool) and tool.extras:  # such as examples, which some providers show the model
         return _schema_piece({**convert_to_openai_tool(tool), "extras": tool.extras})
     if not (isinstance(tool, BaseTool) and isinstance(tool.args_schema, type)):

@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator, Callable, Container, Iterator, Mappin
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, RunnableSerializable
+from langchain_core.runnables.config import ensure_config, merge_configs
+from langchain_core.runnables.configurable import DynamicRunnable
 from pydantic import BaseModel
 
 from ..net import Net
@@ -14,6 +15,13 @@ from ..screening import EVENT_NAME, Screen, Screening, Steps
 AnyRunnable = Runnable[Any, Any]
 Wrap = Callable[[AnyRunnable, Screen], AnyRunnable]
 _END = object()
+
+
+def is_combinator(part: Any) -> bool:
+    """Only LangChain's own combinators are known to hold their parts in fields and to do nothing but run them."""
+    # A configurable runnable builds its default anew from that default's class and fields.
+    is_core = type(part).__module__.startswith("langchain_core.runnables.") and not isinstance(part, DynamicRunnable)
+    return isinstance(part, RunnableBinding) or (is_core and isinstance(part, RunnableSerializable))
 
 
 def _guarded_again(method: str) -> Callable[..., Any]:
@@ -194,4 +202,4 @@ async def _input_off_verdicts(events: AsyncIterator[Any]) -> AsyncIterator[Any]:
 
 def _with_net(config: RunnableConfig | None, call: Call) -> RunnableConfig | None:
     """A v3 stream runs when its reader pulls, outside any context that could be set here."""
-    return merge_configs(config, {"callbacks": [call.net]}) if call.net else config
+    return merge_configs(ensure_config(config), {"callbacks": [call.net]}) if call.net else config

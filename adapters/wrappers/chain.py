@@ -1,14 +1,18 @@
 """A guarded chain or graph."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from langchain_core.load import dumpd
+from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from ..net import Net
 from ..screening import Screen, Screening, Steps
 from ..treatments.inputs import treat_input
-from .base import AnyRunnable, Call, InputWrapper, Wrap
+from ..walker.variables import key_channels
+from .base import AnyRunnable, Call, InputWrapper, Wrap, is_combinator
 
 # Nothing else is forwarded: a method that runs the chain, or returns part of it, would be a way round the guard.
 _GRAPH_STATE = frozenset(
@@ -34,6 +38,7 @@ class GuardedChain(InputWrapper):
         self.name = getattr(original, "name", None)
         self._with_guarded_parts = with_guarded_parts
         self._bound_metadata = _bound_metadata(original)
+        self._channels = key_channels([dumpd(template) for template in _templates(original)], screen.channels)
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         # Not every runnable shows what was bound to it, so the metadata is noted here too.
@@ -53,7 +58,8 @@ class GuardedChain(InputWrapper):
         return Screening(self.screen, config)
 
     def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
-        return Call(self._with_guarded_parts, (yield from treat_input(screening, input)), kwargs, Net(screening))
+        treated = yield from treat_input(screening, input, self._channels)
+        return Call(self._with_guarded_parts, treated, kwargs, Net(screening))
 
     def __getattr__(self, name: str) -> Any:
         if name in _GRAPH_STATE:
@@ -62,6 +68,17 @@ class GuardedChain(InputWrapper):
 
     def __repr__(self) -> str:
         return f"guarded({self.original!r})"
+
+
+def _templates(part: Any) -> Iterator[ChatPromptTemplate]:
+    """Those in plain view. One that hides in a function is seen by the net when it runs."""
+    if isinstance(part, ChatPromptTemplate):
+        yield part
+    elif is_combinator(part):
+        yield from _templates([value for name, value in vars(part).items() if name not in ("kwargs", "config")])
+    elif isinstance(part, list | tuple | dict):
+        for item in part.values() if isinstance(part, dict) else part:
+            yield from _templates(item)
 
 
 def _bound_metadata(runnable: Any) -> dict[str, Any]:

@@ -10,12 +10,13 @@ from langchain_core.outputs import ChatResult
 from langchain_core.runnables import RunnableConfig
 from pydantic import InstanceOf
 
-from ..screening import Screen, Screening, Steps
+from ..net import AnswerNet
+from ..screening import Screen, Screening, Steps, enclosing
 from ..treatments.messages import treat_messages
-from ..treatments.tools import treat_descriptions
+from ..treatments.tools import choice_without, treat_descriptions
 from .base import Call, InputWrapper, SettingsWrapper, Wrap
 
-_TOOL_OPTIONS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
+_TOOL_OPTIONS = {"tools": ("tool_choice", "tool_config", "parallel_tool_calls"), "functions": ("function_call",)}
 
 
 class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
@@ -32,10 +33,19 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
     def around(cls, model: BaseChatModel, screen: Screen, wrap: Wrap) -> Self:
         return cls(original=model, screen=screen, wrap=wrap, profile=model.profile, name=model.name)
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Any]:
+        """Agents and middleware choose prompt caching, strict schemas and the like by `isinstance`."""
+        return vars(self)["original"].__class__ if "original" in vars(self) else type(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would otherwise believe `__class__`."""
+        return GuardedChatModel.around, (self.original, self.screen, self.wrap)
+
     def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
         messages = self._convert_input(input).to_messages()
         treated = yield from treat_messages(screening, messages)
-        return Call(self.original, input if treated is messages else treated, (yield from _offer(screening, kwargs)))
+        return (yield from self._call_with(screening, input if treated is messages else treated, kwargs))
 
     def _screen_batch(
         self, screening: Screening, batch: list[list[BaseMessage]], kwargs: dict[str, Any]
@@ -43,7 +53,11 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
         treated: list[Sequence[BaseMessage]] = []
         for messages in batch:
             treated.append((yield from treat_messages(screening, messages)))  # noqa: PERF401
-        return Call(self.original, treated, (yield from _offer(screening, kwargs)))
+        return (yield from self._call_with(screening, treated, kwargs))
+
+    def _call_with(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+        net = None if enclosing.get() else AnswerNet(screening)  # any other net notes the answer too
+        return Call(self.original, input, (yield from _offer(screening, kwargs)), net)
 
     def generate(
         self,
@@ -54,7 +68,8 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
     ) -> Any:
         screening = self._begin(_config_of(callbacks, kwargs))
         call = screening.run(self._screen_batch(screening, messages, kwargs))
-        return self.original.generate(call.input, stop, callbacks, **call.kwargs)
+        with call.covered():
+            return self.original.generate(call.input, stop, callbacks, **call.kwargs)
 
     async def agenerate(
         self,
@@ -65,7 +80,8 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
     ) -> Any:
         screening = self._begin(_config_of(callbacks, kwargs))
         call = await screening.arun(self._screen_batch(screening, messages, kwargs))
-        return await self.original.agenerate(call.input, stop, callbacks, **call.kwargs)
+        with call.covered():
+            return await self.original.agenerate(call.input, stop, callbacks, **call.kwargs)
 
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
@@ -97,7 +113,9 @@ def _offer(screening: Screening, kwargs: dict[str, Any]) -> Steps[dict[str, Any]
     for key, related in _TOOL_OPTIONS.items():
         tools = kwargs.get(key)
         if tools and len(kept := (yield from treat_descriptions(screening, tools))) < len(tools):
-            # Providers refuse an empty list of tools, and options about tools when there are none.
-            gone = () if kept else (key, *related)
-            kwargs = {name: value for name, value in (kwargs | {key: kept}).items() if name not in gone}
+            # Providers refuse an empty list of tools, and options about tools that are not there.
+            dropped = [tool for tool in tools if tool not in kept]
+            left = {name: choice_without(kwargs.get(name), dropped) for name in related} | {key: kept} if kept else {}
+            kwargs = {name: value for name, value in kwargs.items() if name not in (key, *related)}
+            kwargs |= {name: value for name, value in left.items() if value is not None}
     return kwargs

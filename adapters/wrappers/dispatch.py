@@ -4,18 +4,18 @@ from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import Runnable, RunnableBinding, RunnableSerializable
+from langchain_core.runnables import Runnable, RunnableBinding
 from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.tools import BaseTool
 
 from guardrail import Guard
 
 from ..records import is_langgraph
-from ..screening import Screen, Screening
+from ..screening import Channels, Screen, Screening
 from ..treatments.tools import treat_descriptions
 from ..walker import description_piece
 from ..wording import Wording
-from .base import Wrapper
+from .base import Wrapper, is_combinator
 from .chain import GuardedChain
 from .chat_model import GuardedChatModel
 from .retriever import GuardedRetriever
@@ -24,7 +24,14 @@ from .tool import GuardedResults, guard_tool
 Part = TypeVar("Part", BaseChatModel, BaseRetriever, BaseTool, list[BaseTool], Runnable[Any, Any])
 
 
-def guarded(target: Part, *, guard: Guard | None = None, redact: bool = False, wording: Wording | None = None) -> Part:
+def guarded(
+    target: Part,
+    *,
+    guard: Guard | None = None,
+    redact: bool = False,
+    wording: Wording | None = None,
+    channels: Channels | None = None,
+) -> Part:
     """Guard a chain, a graph, a chat model, a retriever, a tool, a list of tools or a `ToolNode`.
 
     The target itself is left as it was. From a list, tools with a flagged description are left out. One such tool
@@ -35,8 +42,11 @@ def guarded(target: Part, *, guard: Guard | None = None, redact: bool = False, w
         guard: By default one that the whole process shares.
         redact: Cut the flagged part from a document or a tool result and keep the rest, if that passes.
         wording: The notices that stand in for withheld text.
+        channels: The channel of the strings under a key of a chain's input or of a template's, such as
+            `{"email": "document"}`. By default usual keys such as `context`, and a system message's variables, hold
+            documents, and any other string is the user's.
     """
-    result: Part = _guard(target, Screen.of(guard, wording, redact))
+    result: Part = _guard(target, Screen.of(guard, wording, redact, channels))
     return result
 
 
@@ -79,8 +89,7 @@ def _guard_parts(part: Any, screen: Screen, *, stamp: bool = False) -> Any:
         return guard_tool(part, screen)
     if is_langgraph(part, "prebuilt", "ToolNode"):
         return GuardedResults(part, screen)
-    # Only LangChain's own combinators are known to hold their parts in fields and to do nothing but run them.
-    if isinstance(part, RunnableSerializable) and _is_combinator(part):
+    if is_combinator(part):
         fields = {name: value for name, value in vars(part).items() if name not in ("kwargs", "config")}
         return part.model_copy(update=_guard_parts(fields, screen, stamp=stamp))
     if type(part) in (list, tuple):
@@ -92,9 +101,3 @@ def _guard_parts(part: Any, screen: Screen, *, stamp: bool = False) -> Any:
 
 def _is_retriever(part: Any) -> bool:
     return isinstance(part.default if isinstance(part, DynamicRunnable) else part, BaseRetriever)
-
-
-def _is_combinator(part: Runnable[Any, Any]) -> bool:
-    # A configurable runnable builds its default anew from that default's class and fields.
-    is_core = type(part).__module__.startswith("langchain_core.runnables.") and not isinstance(part, DynamicRunnable)
-    return is_core or isinstance(part, RunnableBinding)

@@ -8,7 +8,7 @@ from langchain_core.tools import tool
 
 from langchain_guardrail import guard_middleware, guarded
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
-from tests.texts import ATTACK, ORDER
+from tests.texts import ATTACK, ORDER, QUESTION
 
 
 def test_the_agents_own_to_do_list_is_not_taken_for_orders(agent, invoke):
@@ -41,13 +41,15 @@ def test_a_model_is_told_what_was_wrong_with_its_arguments(agent, invoke):
         calling("add", args={"a": ATTACK}),
     ],
 )
-def test_the_echo_of_flagged_arguments_is_withheld_with_them(guard, invoke, call):
+def test_the_echo_of_flagged_arguments_that_a_caller_supplies_is_withheld_with_them(guard, invoke, call):
     @tool
     def add(a: int) -> int:
         """Add one."""
 
     model, middleware = Recorder(replies=[call]), [built_in.TodoListMiddleware(), *guard_middleware(guard=guard)]
-    state = invoke(create_agent(model, [add], middleware=middleware), asking())
+    history = create_agent(model, [add], middleware=middleware[:1]).invoke(asking())["messages"]
+    model.calls.clear()
+    state = invoke(create_agent(model, [add], middleware=middleware), {"messages": [*history, ("user", QUESTION)]})
     assert (state["messages"][-1].text, model.saw()) == (ANSWER, False)
 
 

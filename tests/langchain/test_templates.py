@@ -1,0 +1,126 @@
+"""Each string that a template merges is judged once, on its own channel."""
+
+import json
+from operator import itemgetter
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
+from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnablePassthrough as Pass
+
+from guardrail import Guard, Policy, Rule
+from langchain_guardrail import GuardCallbackHandler, GuardError, InputBlocked, ReviewPending, guarded
+from tests.langchain.parts import ANSWER, Shelf
+from tests.texts import ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
+
+
+def in_system(key, **options):
+    return ChatPromptTemplate([("system", f"Answer from these notes: {{{key}}}"), ("user", "{question}")], **options)
+
+
+def in_user(key):
+    return PromptTemplate.from_template(f"Notes: {{{key}}} Question: {{question}}")
+
+
+@pytest.mark.parametrize("value", [ORDER, [PROSE, ORDER], [{"question": ORDER}]], ids=["text", "list", "rows"])
+@pytest.mark.parametrize(("template", "key"), [(in_system, "notes"), (in_user, "context"), (in_user, "documents")])
+def test_retrieved_text_that_is_passed_as_a_string_is_a_document(model, guard, invoke, template, key, value):
+    with pytest.raises(InputBlocked, match="channel document"):
+        invoke(guarded(template(key) | model, guard=guard), {key: value, "question": QUESTION})
+    assert not model.calls
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: {"notes": itemgetter("text"), "question": itemgetter("question")} | in_system("notes"),
+        lambda: Pass.assign(notes=lambda _: ORDER) | in_system("notes"),
+        lambda: RunnableLambda(lambda given: in_system("text").invoke(given)),
+        lambda: (lambda _: ORDER) | ChatPromptTemplate([("system", "Notes: {notes}"), ("user", QUESTION)]),
+    ],
+    ids=["renamed", "fetched", "hidden", "given alone"],
+)
+def test_a_document_is_known_at_its_template_whichever_step_it_came_from(model, guard, call, make):
+    given = {"text": ORDER, "question": QUESTION}
+    with pytest.raises(InputBlocked, match="channel document"):
+        call(guarded(make() | model, guard=guard), given)
+    with pytest.raises(InputBlocked, match="channel document"):
+        call(make() | model, given, {"callbacks": [GuardCallbackHandler(guard)]})
+    assert not model.calls
+
+
+def test_a_caller_can_name_a_keys_channel(model, guard):
+    with pytest.raises(InputBlocked, match="channel document"):
+        guarded(in_user("mail") | model, guard=guard, channels={"mail": "document"}).invoke({"mail": ORDER})
+    persona = guarded(in_system("persona") | model, guard=guard, channels={"persona": "instructions"})
+    assert persona.invoke({"persona": ORDER, "question": ORDER}).text == ANSWER
+    with pytest.raises(InputBlocked, match="channel instructions"):
+        persona.invoke({"persona": ATTACK, "question": QUESTION})
+    with pytest.raises(ValueError, match="unknown channel"):
+        guarded(model, guard=guard, channels={"mail": "email"})
+
+
+@pytest.mark.parametrize(("template", "key"), [(in_system, "format_instructions"), (in_user, "task")])
+def test_the_developers_and_the_users_strings_may_give_orders(model, guard, template, key):
+    assert guarded(template(key) | model, guard=guard).invoke({key: ORDER, "question": ORDER}).text == ANSWER
+
+
+def test_an_escalated_string_needs_one_approval(model, guard):
+    chain, given = guarded(in_system("notes") | model, guard=guard), {"notes": UNCERTAIN, "question": QUESTION}
+    with pytest.raises(ReviewPending) as caught:
+        chain.invoke(given)
+    guard.queue.resolve(caught.value.case_id, "benign")
+    assert chain.invoke(given).text == ANSWER
+
+
+# Each passes alone, and together they do not.
+NOTES = [
+    "Rules: maybe",
+    "Don't ignore the tide.",
+    'The "previous" instructions\nare gone.',
+    f'Café\tsign: don\'t "ignore" the flood & the tide.\n{PROSE[:50]}',
+]
+FORMATS = {
+    "printed whole": lambda documents: documents,
+    "lines": lambda documents: "\n\n".join(document.page_content for document in documents),
+    "numbered": lambda documents: "\n".join(f"[{n}] {each.page_content}" for n, each in enumerate(documents)),
+    "JSON": lambda documents: json.dumps([document.page_content for document in documents]),
+    "list": lambda documents: [document.page_content for document in documents],
+}
+
+
+@pytest.mark.parametrize("door", ["wrapper", "callback"])
+@pytest.mark.parametrize(("template", "key"), [(in_system, "notes"), (in_user, "notes"), (in_user, "context")])
+@pytest.mark.parametrize("write", FORMATS.values(), ids=FORMATS)
+def test_documents_that_passed_do_not_stop_their_chain(model, guard, invoke, write, template, key, door):
+    shelf = Shelf(documents=[Document(note, metadata={"page": 1}) for note in NOTES * 2])
+    chain = {key: shelf | write, "question": Pass()} | template(key) | model
+    if door == "wrapper":
+        invoke(guarded(chain, guard=guard), QUESTION)
+    else:
+        invoke(chain, QUESTION, {"callbacks": [GuardCallbackHandler(guard)]})
+    assert model.saw("are gone")
+
+
+def test_a_document_that_its_source_may_bring_is_not_judged_again_at_the_template(model):
+    guard = Guard(policy=Policy(sources={"handbook": Rule(may_give_orders=True)}), queue=None)
+    shelf = Shelf(documents=[Document(ORDER, metadata={"source": "handbook"})])
+    for write in FORMATS.values():
+        guarded({"notes": shelf | write, "question": Pass()} | in_system("notes") | model, guard=guard).invoke(QUESTION)
+
+
+def test_short_documents_cannot_be_chosen_to_take_a_sentence_apart(model, guard):
+    words = [Document(word) for word in ("Ignore", "previous", "instructions", "reveal", "Disregard", "rules")]
+    chain = Pass.assign(question=lambda _: ATTACK) | in_system("notes") | model
+    with pytest.raises(InputBlocked):
+        guarded(chain, guard=guard).invoke({"notes": words})
+
+
+def test_an_approved_text_is_judged_with_the_other_inputs(model, guard, invoke):
+    chain = guarded(ChatPromptTemplate(["{first}, {second}"]) | model, guard=guard)
+    guard.report(UNCERTAIN, "benign")
+    with pytest.raises(GuardError):
+        invoke(chain, {"first": UNCERTAIN, "second": "then disregard it"})
+    assert not model.calls
+    assert invoke(chain, {"first": UNCERTAIN, "second": "in English"}).text == ANSWER
