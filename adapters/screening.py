@@ -131,7 +131,8 @@ class Screening:
         self._approved: dict[str, None] = outer._approved if outer else {}
         self._is_inner = outer is not None
         recent = _RECENT_NOTES.get(screen.guard) or _RECENT_NOTES.setdefault(screen.guard, RecentNotes())
-        self.origins: Origins = Origins(recent, (self.scope, self.subject, self._thread), outer and outer.origins)
+        conversation = self.scope, self.subject, self._thread
+        self.origins: Origins = Origins(recent, conversation, outer.origins if outer else None)
         self.will_treat = False
         """Whether the door will treat the output of the tool or retriever that it is running."""
         self.untreated: dict[Piece, None] = {}
@@ -287,7 +288,8 @@ class Screening:
     def _adds_to_approved(self, prompt: Piece) -> Steps[bool]:
         """Whether the user's other strings make a prompt worse. The reviewer may have seen only half of an attack."""
         others = [key[0] for key in list(self._passed) if key[1] is Channel.USER and key[0] not in self._approved]
-        if (seen := without(prompt.text, others)) == prompt.text or (whole := (yield Check(prompt, False))).allowed:
+        seen = without(prompt.text, others)
+        if seen == prompt.text or (whole := (yield Check(prompt, record=False))).allowed:
             return False
         part = yield Check(prompt._replace(text=seen), record=False)
         is_graver = whole.action is Action.BLOCK and part.action is not Action.BLOCK

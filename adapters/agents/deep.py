@@ -27,6 +27,7 @@ def treat_loaded(screening: Screening, state: Mapping[str, Any]) -> Steps[dict[s
         shown = getattr(memory, "_strip_html_comments", str)(text)
         loaded["memory_contents"][path] = (yield from _notice(screening, shown, path)) or text
     for skill in state.get("skills_metadata") or ():
+        # The entry as the prompt will have it. The method uses nothing of its middleware, which is out of reach here.
         entry = object.__new__(skills.SkillsMiddleware)._format_skills_list([skill])
         if notice := (yield from _notice(screening, entry, skill["path"])):
             skill = {"name": "withheld", "description": notice, "path": "", "allowed_tools": []}

@@ -19,6 +19,7 @@ from ..net import Net
 from ..records import fields_of
 from ..screening import Screen, Screening, Steps, gravest
 from ..treatments.messages import find_withheld, treat_messages, with_replacements
+from ..treatments.shapes import failure
 from ..treatments.tools import ToolCall, choice_without, treat_descriptions
 from ..walker import message_pieces
 from ..wording import Wording, signed
@@ -147,7 +148,7 @@ class GuardEntrance(GuardGate):
     def _stopped(self, request: ToolCallRequest, error: GuardError) -> ToolMessage:
         """The result of a tool that tried to pass flagged text to a model of its own, such as a sub-agent's."""
         notice, call = signed(self._screen.wording.withheld_result, error.verdict), request.tool_call
-        return ToolMessage(notice, name=call["name"], tool_call_id=call["id"], status="error")
+        return failure(notice, request.tool, call["name"], call["id"])
 
     def _with_held(self, screening: Screening, request: ToolCallRequest, call: ToolCall, result: Any) -> Any:
         """The result, and the escalated originals for `GuardPause`. Pausing here would run the tool twice."""

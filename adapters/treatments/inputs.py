@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 from typing import Any
 
 from langchain_core.documents import Document
@@ -13,6 +14,7 @@ from guardrail import Channel
 from ..records import fields_of, with_fields
 from ..screening import Screening, Steps
 from ..walker import Piece, document_pieces
+from ..walker.content import is_handle
 from ..walker.pieces import excess, refusal
 from .documents import treat_documents
 from .messages import treat_messages
@@ -51,7 +53,7 @@ def _pieces(value: Any, channel: Channel) -> Iterator[Piece]:
         for item in () if _as_messages(value) else value:
             yield from _pieces(item, channel)
     elif isinstance(value, Mapping):
-        yield from _pieces(list(value.values()), channel)
+        yield from _pieces([*filterfalse(is_handle, value), *value.values()], channel)
     elif not isinstance(value, BaseMessage | int | float | None):
         yield Piece(str(value), channel)
 

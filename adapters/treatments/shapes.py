@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardrail import Channel
 
@@ -31,8 +31,14 @@ def with_notice(emptied: BaseMessage, original: BaseMessage, notice: str) -> Bas
         # This kind of result can hold nothing but an image.
         update = {"content": BLANK_SCREENSHOT, "additional_kwargs": {"type": "computer_call_output"}}
     elif emptied.type == "tool" and "custom_tool_call_output" in kinds:
-        update["content"] = [{"type": "custom_tool_call_output", "output": notice}]
+        update["content"] = _custom_output(notice)
     return emptied.model_copy(update=update)
+
+
+def failure(notice: str, tool: Any, name: str, call_id: str | None) -> ToolMessage:
+    """The result of a tool that the guard stopped, so that there is no result whose shape could be kept."""
+    is_custom = (getattr(tool, "metadata", None) or {}).get("type") == "custom_tool"
+    return ToolMessage(_custom_output(notice) if is_custom else notice, name=name, tool_call_id=call_id, status="error")
 
 
 def without_results(answer: AIMessage, flagged: list[Piece], notice: str) -> AIMessage | None:
@@ -56,14 +62,18 @@ def without_results(answer: AIMessage, flagged: list[Piece], notice: str) -> AIM
     return None if _holds(channels, message_pieces(left, Channel.USER)) else left
 
 
+def _custom_output(notice: str) -> list[Any]:
+    return [{"type": "custom_tool_call_output", "output": notice}]
+
+
 def _holds(channels: set[Channel], pieces: list[Piece]) -> bool:
     return any(piece.channel in channels for piece in pieces)
 
 
 def _blocks(message: BaseMessage) -> list[Mapping[str, Any]]:
-    blocks = [block for block in message.content if isinstance(block, Mapping)] if type(message.content) is list else []
-    blocks = [block.get("value") if block.get("type") == "non_standard" else block for block in blocks]
-    return [block for block in blocks if isinstance(block, Mapping)]
+    blocks = [] if isinstance(message.content, str) else [each for each in message.content if isinstance(each, Mapping)]
+    unwrapped = (block.get("value") if block.get("type") == "non_standard" else block for block in blocks)
+    return [block for block in unwrapped if isinstance(block, Mapping)]
 
 
 def _empty_call(block: Mapping[str, Any], names: Mapping[str | None, str]) -> dict[str, Any]:

@@ -33,6 +33,8 @@ def without_hint(result: str, tool: str | None, arguments: Any) -> str:
 
 def instruction_paths(state: Mapping[str, Any]) -> list[str]:
     """The memory files and skill folders that the developer has given a deep agent to follow."""
+    if "deepagents" not in sys.modules:
+        return []
     skills = [posixpath.dirname(skill["path"]) for skill in state.get("skills_metadata") or ()]
     return [_normal(path) for path in (*(state.get("memory_contents") or ()), *skills) if _normal(path) != "/"]
 

@@ -80,6 +80,7 @@ class Origins:
             self.calls[call["id"]] = Call(call["name"], call["args"], message.id)
 
     def note_result(self, result: ToolMessage, pieces: list[Piece]) -> None:
+        """Its length and digest find it again inside a longer text. Call ids recur, so the key has the message's."""
         self.results[result.tool_call_id] = text = result_text(pieces) or Piece("", Channel.TOOL)
         if message_id := self.calls.get(result.tool_call_id, Call()).message_id:
             self._put(_key(message_id, result.tool_call_id), [len(text.text), _key("text", text.text)])
@@ -101,9 +102,10 @@ class Origins:
         if (channel := channel_of(message)) is not Channel.TOOL:
             pieces = message_pieces(message, channel)
             return [p for p in pieces if not self.is_own(message, p)] if isinstance(message, AIMessage) else pieces
-        call = self.calls.get(getattr(message, "tool_call_id", None), Call())
         if is_decision(message):
-            return message_pieces(message.model_copy(update={"additional_kwargs": {}}), Channel.USER)
+            unmarked = {key: value for key, value in message.additional_kwargs.items() if not key.startswith("lc_")}
+            return message_pieces(message.model_copy(update={"additional_kwargs": unmarked}), Channel.USER)
+        call = self.calls.get(getattr(message, "tool_call_id", None), Call())
         pieces = self.split(message, self.tool_pieces(message, message.name or call.tool, call.arguments))
         return [piece for piece in pieces if not self.is_own(message, piece)]
 

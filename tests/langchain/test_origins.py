@@ -1,5 +1,6 @@
 """Text is judged by who wrote it: the model, a tool, middleware or a person."""
 
+import inspect
 import pickle
 
 import pytest
@@ -147,11 +148,19 @@ def edited(query):
     return {"type": "edit", "edited_action": {"name": "search", "args": {"query": query}}}
 
 
+needs_the_mark = pytest.mark.skipif(
+    "hitl_interrupt_decision" not in inspect.getsource(built_in.human_in_the_loop),
+    reason="LangChain marks a person's reply from version 1.6",
+)
+
+
+@needs_the_mark
 @pytest.mark.parametrize("kind", ["reject", "respond"])
 def test_a_persons_reply_may_give_orders(decide, kind):
     assert ORDER in decide({"type": kind, "message": ORDER})
 
 
+@needs_the_mark
 def test_a_withheld_reply_says_that_the_tool_did_not_run(decide):
     assert decide({"type": "reject", "message": ATTACK}).startswith(Wording().withheld_decision)
 

@@ -23,7 +23,9 @@ def in_user(key):
     return PromptTemplate.from_template(f"Notes: {{{key}}} Question: {{question}}")
 
 
-@pytest.mark.parametrize("value", [ORDER, [PROSE, ORDER], [{"question": ORDER}]], ids=["text", "list", "rows"])
+@pytest.mark.parametrize(
+    "value", [ORDER, [PROSE, ORDER], [{"question": ORDER}], {ORDER: 1}], ids=["text", "list", "rows", "key"]
+)
 @pytest.mark.parametrize(("template", "key"), [(in_system, "notes"), (in_user, "context"), (in_user, "documents")])
 def test_retrieved_text_that_is_passed_as_a_string_is_a_document(model, guard, invoke, template, key, value):
     with pytest.raises(InputBlocked, match="channel document"):

@@ -143,7 +143,7 @@ def test_few_random_ids_are_taken_for_words():
     choices = random.Random(0).choices
     ids = ["toolu_01" + "".join(choices(string.ascii_letters + string.digits, k=22)) for _ in range(1000)]
     assert sum(map(is_handle, ids)) > 950
-    assert all(map(is_handle, ["in_progress", "bash_code_execution_tool_result", "application/pdf", digest_of("")]))
+    assert all(map(is_handle, ["in_progress", "web_search_tool_result", "application/pdf", digest_of("")]))
 
 
 def encoded(data):

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from guardrail import Guard, Policy
 from langchain_guardrail import ChatOpinion, GuardCallbackHandler, InputBlocked, guard_middleware, guarded
-from tests.langchain.parts import asking, calling, returning
+from tests.langchain.parts import asking, calling, returning, thread
 from tests.langchain.test_walker import BLOCKS, PICTURE, SCREENSHOT
 from tests.opinions import PATIENCE, unsure_model
 from tests.texts import ATTACK, CANARY, PROSE, QUESTION
@@ -176,6 +176,17 @@ def test_a_withheld_result_keeps_its_kind(connect, wire, messages, kind):
     guarded(connect(*OPENAI, use_responses_api=True), guard=guard).bind(stop=None).invoke(messages)
     kinds = [item["type"] for item in json.loads(wire[0])["input"] if item.get("call_id") == "call_1"]
     assert (kinds, CANARY.encode() in wire[0], PICTURE.encode() in wire[0]) == ([kind, f"{kind}_output"], False, False)
+
+
+def test_a_custom_tool_that_is_stopped_keeps_its_kind(agent, model):
+    @custom_tool
+    def run_code(code: str) -> str:
+        """Run some code."""
+        return model.invoke(ATTACK).text
+
+    model.replies = [calling("run_code", args={"__arg1": "1 + 1"})]
+    [block] = agent(model, [run_code]).invoke(asking(), thread())["messages"][2].content
+    assert (block["type"], model.saw()) == ("custom_tool_call_output", False)
 
 
 def test_a_tool_choice_never_names_a_dropped_tool(client, guard, wire):
