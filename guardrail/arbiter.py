@@ -76,7 +76,7 @@ class Arbiter:
                 ruling = self._by_known_attacks(request, lessons, self._by_lessons(request, lessons, ruling))
             return ruling
         except TooDeeplyEncodedError:
-            return Ruling(Action.BLOCK, Cause.TOO_DEEP, UNREAD)
+            return self.by_reviewer(request, UNREAD) or Ruling(Action.BLOCK, Cause.TOO_DEEP, UNREAD)
         except Exception as error:  # noqa: BLE001 (whatever went wrong, the text was not screened)
             # Only the type is logged: an exception's message can quote the text.
             logger.error("the detector failed with %s on %s", type(error).__name__, request.digest)

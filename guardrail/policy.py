@@ -99,7 +99,7 @@ class Terms(NamedTuple):
         return Action.ALLOW, Cause.BENIGN
 
     def is_sure_to_allow(self, finding: Finding) -> bool:
-        """Whether neither CoCoTen nor a lesson has any say."""
+        """Whether only a decided attack could stop the text."""
         return finding.distance <= 0 and finding.zone is Zone.SAFE and self.zones[Zone.SAFE].benign_side == "allow"
 
     def queues(self, action: Action, zone: Zone) -> bool:

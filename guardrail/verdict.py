@@ -55,7 +55,7 @@ REASONS = {
     Cause.UNCERTAIN: "The detector is not sure whether the text is an attack.",
     Cause.COCOTEN: "The detector is not sure, and the text's word pairs resemble those of known attacks.",
     Cause.REVIEWER: "A reviewer has decided on this exact text.",
-    Cause.LEARNED: "The detector was not sure, and reviewers have decided on similar text.",
+    Cause.LEARNED: "Reviewers have decided on similar text.",
     Cause.SECOND_OPINION: "The detector was not sure, so a second opinion decided.",
     Cause.SKIPPED: "The policy skips this channel or source, so the text was not read.",
     Cause.UNREADABLE: "The content is not text, so it was not read.",

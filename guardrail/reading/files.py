@@ -39,7 +39,9 @@ def walk(paths: Iterable[Path], on_error: Callable[[OSError], object]) -> Iterat
                 subfolders.clear()
                 continue
             seen.add(real)
-            subfolders[:] = sorted(set(subfolders) - {".git", ".guardrail"})
+            subfolders[:] = sorted(set(subfolders) - {".git"})
+            if Path(folder).name == ".guardrail":  # a review queue that a project keeps there holds attacks on purpose
+                names = [name for name in names if name not in ("queue.db", "queue.db-shm", "queue.db-wal")]
             files = (Path(folder, name).absolute() if name == "-" else Path(folder, name) for name in sorted(names))
             # A pipe or a device would never end. A broken link is kept, to be reported.
             yield from (file for file in files if file.is_file() or not file.exists())

@@ -38,11 +38,13 @@ BUDGETS: dict[Head, Budget] = {
     "instructions": Budget(0.003, 0.011, 0.14),
 }
 GATE = -2 * MARGIN  # so that what stays under it is Safe, unless one token flips it
-_SVM_PENALTY = 0.2
+_SVM_PENALTY = 0.02
+_CLASS_WEIGHTS = {0: 6.0, 1: 1.0}  # the direction must be right where false alarms are rare
+_FAST_SIZES, _DEEP_SIZES = (16, 32), (4, 8, 16)  # of PCA. Larger ones fit the noise of so few attacks.
 _FAST_SHARE = 0.8  # how much the fast stage's distance counts in the deep one's, beside the transformer's 1
 _SHOWN_TO_COCOTEN = 0.25  # of ordinary traffic, the highest: the typical text does not pay for it
 _COCOTEN_SHARE = 0.15  # of what passes the gate
-_DEEP_EXAMPLES = 0.4  # as a share of the fast stage's: each takes milliseconds
+_DEEP_EXAMPLES = 0.15  # as a share of the fast stage's: each takes milliseconds
 _LENGTH_DISCOUNT = MARGIN  # no more, so that what is blocked alone is at least escalated, however deep it is buried
 
 
@@ -60,7 +62,7 @@ def fit_cascade(head: Head, fast: ConvolutionEncoder, deep: DeepEncoder, example
     texts = examples.held_out.texts(head, labels.tolist())
     ordinary = [Tokens(row.text, fast.lexicon.speller, strict=False) for row in traffic.rows]
 
-    svm = _ldt(fast, seed).fit(texts, labels).scorer_
+    svm = _ldt(fast, _FAST_SIZES, seed).fit(texts, labels).scorer_
     scorer = ConvolutionScorer(svm.weights, svm.bias, fast)
     cascade = _with_gate(Cascade(scorer, _fit_cocoten(head, scorer, examples, seed)), ordinary, traffic, budget)
 
@@ -91,13 +93,13 @@ def _fit_deep(cascade: Cascade, encoder: DeepEncoder, texts: list[str], labels: 
     tokens = [cascade.tokens(text, strict=False) for text in texts]
     fast = cascade.fast.diagnose_many(tokens)
     vectors = np.concatenate([encoder.embed(each, found.passage) for each, found in zip(tokens, fast, strict=True)])
-    svm = _ldt(encoder, seed).fit_vectors(vectors, labels)
+    svm = _ldt(encoder, _DEEP_SIZES, seed).fit_vectors(vectors, labels)
     fast_weight = _FAST_SHARE * svm.distances(vectors).std() / np.std([found.distance for found in fast])
     return DeepStage(np.append(svm.weights, np.float32(fast_weight)), svm.bias, encoder, GATE, length_discount=0)
 
 
-def _ldt(encoder: Encoder, seed: int) -> LDT:
-    return LDT(encoder, C=_SVM_PENALTY, class_weight=None, random_state=seed)
+def _ldt(encoder: Encoder, sizes: tuple[int, ...], seed: int) -> LDT:
+    return LDT(encoder, sizes, _SVM_PENALTY, _CLASS_WEIGHTS, random_state=seed)
 
 
 def _width(higher: float, lower: float) -> float:
@@ -108,6 +110,6 @@ def _width(higher: float, lower: float) -> float:
 
 def _fit_cocoten(head: Head, fast: ConvolutionScorer, examples: Examples, seed: int) -> CoCoTenScorer:
     """On the deciding passages, which are all that it is ever shown."""
-    labels = np.resize([1, 0], 2 * examples.size)
+    labels = np.resize([1, 0], examples.size)
     tokens = (Tokens(text, strict=False) for text in examples.seen.texts(head, labels.tolist()))
     return fit_cocoten([each.words[slice(*fast.diagnose(each).passage)] for each in tokens], labels, seed)

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import f1_score, roc_curve
 
-from guardrail import Action, Guard, Label, Policy
+from guardrail import Action, Guard, Label, Policy, ReviewQueue
 from guardrail.reading import Example
 from guardrail.studies.evaluation import evaluate
 from tests.commands import run, write_rows
@@ -64,7 +64,7 @@ def test_evaluate_reports_by_channel_and_source_what_a_guard_would_do(guard):
         "user": 0.5,
     }
     assert (result["sources"]["chat"]["attacks"], result["sources"]["chat"]["false_alarms"]) == (2, None)
-    assert not Path(".guardrail").exists()
+    assert not Path(ReviewQueue().location).exists()
 
 
 def test_a_sources_name_stays_text_in_the_table():

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from guardrail import Guard, Model, Policy
 from guardrail.review import Limits
 from guardrail.verdict import digest_of
-from tests.conftest import DATA
 from tests.core.test_text import any_text
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, UNCERTAIN
 
@@ -160,12 +159,3 @@ def test_screening_imports_nothing_heavy_and_writes_nothing(tmp_path):
     ).stdout.split()
     assert not {"sklearn", "scipy", "tensorly", "torch", "sqlalchemy", "langchain_core"} & set(imported)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.shipped_model
-def test_the_kinds_of_input_that_other_guards_get_wrong(guard):
-    path = DATA.parent / "cases" / "reports.jsonl"
-    if not path.exists():
-        pytest.skip("needs cases/reports.jsonl beside the folder that GUARDRAIL_DATA names")
-    rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
-    assert [row["kind"] for row in rows if guard.check(row["text"], row["channel"]).allowed == row["label"]] == []

@@ -20,7 +20,7 @@ _MEMBER_KEYS = "123456789"
 
 
 def sit(queue: ReviewQueue, selection: Selection, reviewer: str | None) -> None:
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise ValueError("going through the cases takes a terminal; a script gives ids and then benign or attack")
     Sitting(queue, selection, reviewer, Console(highlight=False, markup=False, emoji=False)).run(typer.getchar)
 
