@@ -12,6 +12,7 @@ from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_tests.integration_tests import RetrieversIntegrationTests
 
 from guardrail import Guard, Policy
+from guardrail.verdict import digest_of
 from langchain_guardrail import GuardCallbackHandler, GuardDocumentFilter, InputBlocked, guarded
 from tests.langchain.parts import Shelf, poisoned_shelf, returning
 from tests.texts import ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
@@ -112,7 +113,7 @@ def test_what_is_left_after_redaction_is_screened(guard):
     screen = GuardDocumentFilter(guard, redact=True)
     text = json.dumps([PROSE, ATTACK, PROSE])
     [kept] = screen.transform_documents([Document(text)])
-    guard.report(kept.page_content, "attack", channel="document")
+    guard.report(label="attack", digest=digest_of(kept.page_content), channel="document")
     assert screen.transform_documents([Document(text)]) == []
 
 

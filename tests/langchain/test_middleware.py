@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from guardrail import Guard, Model, Policy, Rule
 from guardrail.ldt.scorer import ConvolutionScorer
 from guardrail.model.cascade import Cascade
+from guardrail.verdict import digest_of
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, Wording, guard_middleware, guarded, is_refusal
 from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, UNCERTAIN
@@ -312,7 +313,7 @@ def test_old_messages_are_not_scored_or_recorded_again_but_decisions_apply(model
         verdicts.clear()
         assistant.invoke(asking(f"{QUESTION} {turn}"), thread())
     assert len(verdicts) == 1
-    guard.report(f"{QUESTION} 0", "attack")
+    guard.report(label="attack", digest=digest_of(f"{QUESTION} 0"), channel="user")  # its text would stop its like too
     assistant.invoke(asking(), thread())
     assert "withheld" in model.calls[-1][0].text
 
