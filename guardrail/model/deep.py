@@ -17,7 +17,8 @@ from guardrail.verdict import Stage
 FREE_READS, PASSAGES_FOR_A_READ = 16, 16
 # A text of more passages has its distances lowered, by the full discount at a hundred times as many.
 _SHORT_TEXT, _LONG_TEXT = 16, 1_600
-_FAR = 2 * MARGIN  # beyond it one token seldom flips the decision, so a check removes none
+# Beyond these one token seldom flips the decision, so a check removes none. A short attack often hangs on one word.
+_FAR_BENIGN, _FAR_ATTACK = -1.5 * MARGIN, 3 * MARGIN
 _OCCLUDED = 3  # tokens that a check removes
 
 
@@ -84,7 +85,7 @@ class DeepStage(Hyperplane):
 
 def _likeliest_to_flip(distance: float, fast_occluded: Floats) -> list[int]:
     """The tokens whose removal takes the fast stage furthest towards the other side."""
-    if abs(distance) > _FAR:
+    if not _FAR_BENIGN <= distance <= _FAR_ATTACK:
         return []
     tokens: list[int] = np.argsort(fast_occluded if distance > 0 else -fast_occluded)[:_OCCLUDED].tolist()
     return tokens

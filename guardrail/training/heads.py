@@ -32,18 +32,19 @@ class Budget(NamedTuple):
     past_gate: float
 
 
+# Text from elsewhere gives about three times these shares.
 BUDGETS: dict[Head, Budget] = {
-    "prompt": Budget(0.003, 0.011, 0.06),
-    "data": Budget(0.003, 0.011, 0.10),
-    "instructions": Budget(0.003, 0.011, 0.14),
+    "prompt": Budget(0.0015, 0.005, 0.035),
+    "data": Budget(0.0015, 0.005, 0.05),
+    "instructions": Budget(0.0015, 0.005, 0.08),
 }
 GATE = -2 * MARGIN  # so that what stays under it is Safe, unless one token flips it
 _SVM_PENALTY = 0.02
 _CLASS_WEIGHTS = {0: 6.0, 1: 1.0}  # the direction must be right where false alarms are rare
 _FAST_SIZES, _DEEP_SIZES = (16, 32), (4, 8, 16)  # of PCA. Larger ones fit the noise of so few attacks.
 _FAST_SHARE = 0.8  # how much the fast stage's distance counts in the deep one's, beside the transformer's 1
-_SHOWN_TO_COCOTEN = 0.25  # of ordinary traffic, the highest: the typical text does not pay for it
-_COCOTEN_SHARE = 0.15  # of what passes the gate
+_SHOWN_TO_COCOTEN = 0.15  # of ordinary traffic, the highest: the typical text does not pay for it
+_COCOTEN_SHARE = 0.1  # of what passes the gate
 _DEEP_EXAMPLES = 0.15  # as a share of the fast stage's: each takes milliseconds
 _LENGTH_DISCOUNT = MARGIN  # no more, so that what is blocked alone is at least escalated, however deep it is buried
 
