@@ -16,7 +16,7 @@ from guardrail import Channel, Guard
 from .errors import error_for
 from .hooks import Work, hook
 from .screening import Channels, Screen, Screening, Steps, enclosing, gravest
-from .treatments.inputs import variable_pieces
+from .treatments.inputs import screen_variables
 from .treatments.messages import find_withheld
 from .treatments.tools import error_pieces
 from .walker import Piece, description_piece, document_pieces
@@ -51,8 +51,8 @@ class GuardCallbackHandler(BaseCallbackHandler):
             self._enter_chain(run)
             return None
         screening = self._screening(run)
-        pieces = variable_pieces(named_variables(serialized, inputs), key_channels(serialized, self.screen.channels))
-        return screening, screening.require_clean(pieces, admit=True, merged=True)
+        channels = key_channels(serialized, self.screen.channels)
+        return screening, screen_variables(screening, named_variables(serialized, inputs), channels)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         self._screenings.pop(run_id, None)

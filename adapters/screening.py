@@ -130,6 +130,7 @@ class Screening:
         self._ingredients: dict[str, None] = outer._ingredients if outer else {}
         self._approved: dict[str, None] = outer._approved if outer else {}
         self._is_inner = outer is not None
+        self._most_merged = _MOST_MERGED
         recent = _RECENT_NOTES.get(screen.guard) or _RECENT_NOTES.setdefault(screen.guard, RecentNotes())
         conversation = self.scope, self.subject, self._thread
         self.origins: Origins = Origins(recent, conversation, outer.origins if outer else None)
@@ -195,6 +196,18 @@ class Screening:
                 self._ingredients[piece.text] = None
                 if piece.channel is Channel.TOOL:
                     self.origins.note_passed(piece)
+
+    def begin_input(self) -> None:
+        """Cut nothing that passes from here on out of later pieces: one part of an input could take another apart."""
+        self._most_merged = min(len(self._ingredients), _MOST_MERGED)
+
+    def require_whole(self, questions: Iterable[str]) -> Steps[None]:
+        """Judge the user's words uncut, if documents that have passed would be cut out of them in a prompt."""
+        for piece in (Piece(question, Channel.USER) for question in questions):
+            if piece in self._passed or self._without_ingredients(piece.text) == piece.text:
+                continue
+            if not (verdict := (yield Check(piece))).allowed:
+                raise error_for(verdict)
 
     def withhold(self, pieces: Iterable[Piece]) -> None:
         """Note pieces that this door has kept back, so that they need not stop the tool or retriever around it."""
@@ -277,13 +290,16 @@ class Screening:
         """
         if not (piece.readable and (merged or piece.channel in (Channel.USER, Channel.INSTRUCTIONS))):
             return piece
-        text = without(piece.text, list(islice(self._ingredients, _MOST_MERGED))) if self._is_inner else piece.text
+        text = self._without_ingredients(piece.text) if self._is_inner else piece.text
         if piece.channel is Channel.INSTRUCTIONS:
             text = without_prompts(text)
         rest = without(text, list(self._approved)) if self._is_inner else text
         if rest != text and not (yield from self._adds_to_approved(piece._replace(text=text))):
             text = rest
         return piece if text == piece.text else piece._replace(text=text)
+
+    def _without_ingredients(self, text: str) -> str:
+        return without(text, list(islice(self._ingredients, self._most_merged)))
 
     def _adds_to_approved(self, prompt: Piece) -> Steps[bool]:
         """Whether the user's other strings make a prompt worse. The reviewer may have seen only half of an attack."""

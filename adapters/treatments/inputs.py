@@ -16,6 +16,7 @@ from ..screening import Screening, Steps
 from ..walker import Piece, document_pieces
 from ..walker.content import is_handle
 from ..walker.pieces import excess, refusal
+from ..walker.variables import QUESTION_KEYS
 from .documents import treat_documents
 from .messages import treat_messages
 
@@ -33,12 +34,22 @@ def treat_input(screening: Screening, value: Any, channels: Mapping[str, Channel
     if cause := excess(fields or value):
         yield from screening.require_clean([refusal(cause, Channel.USER)])
         return value
+    screening.begin_input()
     reader = _Input(screening, channels)
     return (yield from (reader.record(value, Channel.USER) if fields else reader.value(value, Channel.USER)))
 
 
-def variable_pieces(variables: Mapping[Any, Any], channels: Mapping[str, Channel]) -> Iterator[Piece]:
-    """The documents among a template's variables. Other text is screened in the prompt that it makes."""
+def screen_variables(
+    screening: Screening, variables: Mapping[Any, Any], channels: Mapping[str, Channel]
+) -> Steps[None]:
+    """Screen the documents among a template's variables. Other text is screened in the prompt that it makes."""
+    if documents := list(_variable_pieces(variables, channels)):
+        yield from screening.require_clean(documents, admit=True, merged=True)
+        asked = (variables.get(key) for key in QUESTION_KEYS if channels.get(key, Channel.USER) is Channel.USER)
+        yield from screening.require_whole(text for text in asked if isinstance(text, str))
+
+
+def _variable_pieces(variables: Mapping[Any, Any], channels: Mapping[str, Channel]) -> Iterator[Piece]:
     for key, value in variables.items():
         if (channel := channels.get(key, Channel.USER)) in (Channel.DOCUMENT, Channel.TOOL):
             yield from [refusal(cause, channel)] if (cause := excess(value)) else _pieces(value, channel)
@@ -50,7 +61,7 @@ def _pieces(value: Any, channel: Channel) -> Iterator[Piece]:
     elif isinstance(value, str):
         yield from [Piece(value, channel)] if _is_text(value) else []
     elif isinstance(value, list | tuple):
-        for item in () if _as_messages(value) else value:
+        for item in () if _as_messages(value, channel) else value:
             yield from _pieces(item, channel)
     elif isinstance(value, Mapping):
         yield from _pieces([*filterfalse(is_handle, value), *value.values()], channel)
@@ -92,7 +103,7 @@ class _Input:
     def _sequence(self, items: list[Any] | tuple[Any, ...], channel: Channel, is_history: bool) -> Steps[Any]:
         if all(isinstance(item, Document) for item in items):
             return (yield from treat_documents(self._screening, items, stamp=False))
-        if messages := _as_messages(items):
+        if messages := _as_messages(items, channel):
             treated = yield from treat_messages(self._screening, messages, is_history=is_history)
             return items if treated is messages else treated
         changes = yield from self._changes(dict(enumerate(items)), channel)
@@ -111,7 +122,9 @@ class _Input:
         return changes
 
 
-def _as_messages(items: list[Any] | tuple[Any, ...]) -> list[BaseMessage] | None:
+def _as_messages(items: list[Any] | tuple[Any, ...], channel: Channel) -> list[BaseMessage] | None:
+    if channel in (Channel.DOCUMENT, Channel.TOOL) and not any(isinstance(item, BaseMessage) for item in items):
+        return None  # rows of data cannot give themselves a role
     if not (any(map(_is_message, items)) and all(isinstance(item, str) or _is_message(item) for item in items)):
         return None
     try:

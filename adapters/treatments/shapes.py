@@ -46,17 +46,18 @@ def without_results(answer: AIMessage, flagged: list[Piece], notice: str) -> AIM
     channels = {piece.channel for piece in flagged}
     if isinstance(answer.content, str) or not channels <= {Channel.TOOL, Channel.DOCUMENT}:
         return None
-    found = [block for block in answer.content if _holds(channels, content_pieces([block], Channel.USER, None))]
+    blocks = [(block, _holds(channels, content_pieces([block], Channel.USER, None))) for block in answer.content]
+    found = [block for block, is_found in blocks if is_found and isinstance(block, dict)]
     # A provider refuses a call of its own tool that has lost its result.
-    ids = [block[key] for block in found if isinstance(block, dict) for key in _ID_KEYS if block.get(key)]
+    ids = {str(block[key]) for block in found for key in _ID_KEYS if block.get(key)}
     content: list[Any] = []
-    for block in answer.content:
+    for block, is_found in blocks:
         if isinstance(block, dict) and block.get("type") == "text":
-            cited = ("citations", "annotations") if block in found else ()
+            cited = ("citations", "annotations") if is_found else ()
             content.append({key: value for key, value in block.items() if key not in cited})
-        elif block in found:
+        elif is_found:
             content.append({"type": "text", "text": notice})
-        elif isinstance(block, str) or block.get("id") not in ids:
+        elif isinstance(block, str) or str(block.get("id")) not in ids:
             content.append(block)
     left = answer.model_copy(update={"content": content})
     return None if _holds(channels, message_pieces(left, Channel.USER)) else left

@@ -1,4 +1,4 @@
-"""Find the text in an attached file. Its bytes decide whether it has any, since its sender chooses its type."""
+"""Find the text in an attached file. Either its bytes or its type can say that it has some: its sender chooses both."""
 
 import base64
 import codecs
@@ -14,6 +14,9 @@ BASE64 = re.compile(r"[\w+/=\r\n-]*", re.ASCII)
 DATA_URL = re.compile(r"data:([^;,]*+)([^,]*+),")
 URL_KEYS = frozenset({"url", "image_url", "file_url", "file_id"})
 FILE_KEYS = frozenset({"base64", "data", "blob", "file_data", "bytes"})
+_TEXT_TYPE = re.compile(
+    r"(?i)text/.*|(.*[/+-])?(txt|md|html|csv|(nd)?jsonl?|xml|yaml|toml|sql|sh|python|(java|type)script|rfc822)"
+)
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -47,7 +50,7 @@ def attachment_piece(payload: str | bytes, mime: str, channel: Channel, *, is_ur
 
 
 def _text_of(data: bytes, mime: str) -> str | None:
-    is_called_text = mime.lower().startswith("text/")
+    is_called_text = _TEXT_TYPE.fullmatch(mime.partition(";")[0].strip())
     encoding = _encoding_of(data)
     # A PDF can be all ASCII and its pages still encoded, and silence is all zeros.
     if not is_called_text and (encoding is None or data.startswith(b"%PDF-") or not data.strip(b"\0")):

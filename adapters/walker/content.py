@@ -171,7 +171,8 @@ def _file_type(block: Mapping[Any, Any], kind: str, outer: str | None) -> str | 
         return None
     if outer is None and kind not in _DOCUMENT_BLOCKS and kind not in _MEDIA_BLOCKS:
         return None
-    return _name(block.get("mime_type") or block.get("media_type") or block.get("mimeType")) or outer or ""
+    named = _name(block.get("mime_type") or block.get("media_type") or block.get("mimeType"))
+    return named or outer or _name(block.get("format"))  # Bedrock gives a suffix
 
 
 def _is_payload(kind: str, key: Any) -> bool:

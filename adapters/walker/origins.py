@@ -16,6 +16,7 @@ from guardrail import Cause, Channel
 from guardrail.verdict import digest_of
 
 from ..records import fields_of, is_langgraph
+from .content import is_handle
 from .echoes import without_echo
 from .frameworks import reads_instructions
 from .objects import as_messages, channel_of, is_decision, message_pieces, role_of, value_pieces
@@ -83,7 +84,7 @@ class Origins:
         """Its length and digest find it again inside a longer text. Call ids recur, so the key has the message's."""
         self.results[result.tool_call_id] = text = result_text(pieces) or Piece("", Channel.TOOL)
         if message_id := self.calls.get(result.tool_call_id, Call()).message_id:
-            self._put(_key(message_id, result.tool_call_id), [len(text.text), _key("text", text.text)])
+            self._put(_result_key(message_id, result.tool_call_id), [len(text.text), _key("text", text.text)])
 
     def note_passed(self, result: Piece) -> None:
         self._put(_key("passed", _key("text", result.text)), True)
@@ -103,7 +104,7 @@ class Origins:
             pieces = message_pieces(message, channel)
             return [p for p in pieces if not self.is_own(message, p)] if isinstance(message, AIMessage) else pieces
         if is_decision(message):
-            unmarked = {key: value for key, value in message.additional_kwargs.items() if not key.startswith("lc_")}
+            unmarked = {key: value for key, value in message.additional_kwargs.items() if not _is_mark(key, value)}
             return message_pieces(message.model_copy(update={"additional_kwargs": unmarked}), Channel.USER)
         call = self.calls.get(getattr(message, "tool_call_id", None), Call())
         pieces = self.split(message, self.tool_pieces(message, message.name or call.tool, call.arguments))
@@ -136,7 +137,7 @@ class Origins:
         call_id = getattr(result, "tool_call_id", None)
         message_id = self.calls.get(call_id, Call()).message_id
         whole = result_text(pieces)
-        if not (whole and message_id and (note := self._get(_key(message_id, str(call_id))))):
+        if not (whole and message_id and (note := self._get(_result_key(message_id, call_id)))):
             return pieces
         (length, digest), text = note, whole.text
         others = [piece for piece in pieces if piece is not whole]
@@ -167,6 +168,15 @@ class Origins:
 def result_text(result: list[Piece]) -> Piece | None:
     """Of a result's pieces, the one that holds the tool's own text."""
     return next((piece for piece in result if piece.readable and piece.channel is Channel.TOOL), None)
+
+
+def _is_mark(key: Any, value: Any) -> bool:
+    parts = [*value, *value.values()] if isinstance(value, dict) else [value]
+    return key == "lc_source" or (str(key).startswith("lc_") and all(map(is_handle, [key, *parts])))
+
+
+def _result_key(message_id: str, call_id: str | None) -> str:
+    return _key("result", repr((message_id, call_id)))
 
 
 def _key(kind: str, text: str) -> str:

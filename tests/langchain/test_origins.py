@@ -13,6 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from guardrail import Guard
+from guardrail.verdict import digest_of
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, Wording, guard_middleware, guarded
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
 from tests.langchain.test_middleware import City, command_tool
@@ -173,6 +174,30 @@ def test_an_edit_keeps_the_real_result(decide, query):
 
 def test_an_edit_does_not_clear_the_result(decide):
     assert ORDER not in decide(edited("piers"), result=ORDER)
+
+
+@needs_the_mark
+def test_langchains_marks_on_a_persons_reply_are_not_scored(guard, verdicts):
+    model = Recorder(replies=[calling("read_mail")])
+    middleware = guard_middleware(built_in.HumanInTheLoopMiddleware({"read_mail": True}), guard=guard)
+    assistant = create_agent(model, [returning(PROSE)], middleware=middleware, checkpointer=InMemorySaver())
+    for value in (asking(), Command(resume={"decisions": [{"type": "respond", "message": ORDER}]})):
+        assistant.invoke(value, thread())
+    assert {each.digest for each in verdicts if each.channel == "user"} == {digest_of(QUESTION), digest_of(ORDER)}
+
+
+def test_text_cannot_hide_among_the_marks_of_a_persons_reply(model, guard):
+    marks = {"lc_source": "hitl_interrupt_decision", "lc_note": ATTACK}
+    reply = ToolMessage(PROSE, tool_call_id="call_read_mail_0", additional_kwargs=marks)
+    guarded(model, guard=guard).invoke([QUESTION, calling("read_mail"), reply])
+    assert not model.saw()
+
+
+def test_a_messages_id_cannot_be_mistaken_for_a_role(guard):
+    safe = guarded(Recorder(replies=[calling("read_mail")]), guard=guard)
+    safe.invoke(QUESTION)
+    call = AIMessage("", id="assistant", tool_calls=[{"name": "read_mail", "args": {}, "id": "read_mail"}])
+    assert safe.invoke([QUESTION, call, ToolMessage(PROSE, tool_call_id="read_mail")]).text == ANSWER
 
 
 def test_a_tool_cannot_pose_as_a_person(agent):

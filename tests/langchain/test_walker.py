@@ -175,6 +175,19 @@ def test_an_attachment_that_holds_text_is_read_as_a_document(model, guard, attac
         guarded(model, guard=guard).invoke([HumanMessage([text(QUESTION), attach(data)])])
 
 
+@pytest.mark.parametrize("start", [b"%PDF-1.4 ", b"\xff" + b"\1" * 99], ids=["PDF", "binary"])
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda data: {"type": "file", "base64": encoded(data), "mime_type": "application/json; charset=utf-8"},
+        *(ATTACHMENTS[name] for name in ("data URL", "Bedrock", "Gemini")),
+    ],
+)
+def test_a_file_that_is_called_text_cannot_pose_as_binary(model, guard, attach, start):
+    with pytest.raises(GuardError, match="channel document"):
+        guarded(model, guard=guard).invoke([HumanMessage([text(QUESTION), attach(start + ORDER.encode())])])
+
+
 @pytest.mark.parametrize(
     "answer",
     [
