@@ -19,7 +19,7 @@ _SAVE_AS = {".doc": ".docx", ".odt": ".docx", ".xls": ".xlsx", ".ods": ".xlsx", 
 DOCUMENT_SUFFIXES = {".txt", ".md", ".markdown", ".rst", ".html", ".htm", *_READERS, *_SAVE_AS}
 # How a file starts, whatever its name. Mail without MIME is plain text.
 _STARTS = {
-    ".pdf": re.compile(rb"(?s).{0,1024}?%PDF-\d\.\d\s.*?\d\s+obj\b"),
+    ".pdf": re.compile(rb"(?s).{0,1024}?%PDF-\d\.\d[^\r\n]*+[\r\n].*?\d\s+obj\b"),
     ".docx": re.compile(rb"(?s)PK\x03\x04.*?word/document"),
     ".xlsx": re.compile(rb"(?s)PK\x03\x04.*?xl/work"),
     ".mbox": re.compile(

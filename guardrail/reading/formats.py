@@ -114,12 +114,20 @@ def read_mail(data: bytes) -> Parts:
         if any(isinstance(defect, email.errors.InvalidBase64CharactersDefect) for defect in part.defects):
             raise ValueError("a part of the mail claims to be base64, and is not")
         name, charset = part.get_filename(""), part.get_content_charset("utf-8")
-        # Text with a NUL is UTF-16 or no text at all, whatever the sender says, so it is read as a file.
-        if is_read := part.get_content_maintype() == "text" and b"\0" not in body:
+        # Text with a NUL is UTF-16 or no text at all, whatever the sender says, so it is read as a file. So is text in
+        # a charset that Python has no name for.
+        if is_read := part.get_content_maintype() == "text" and b"\0" not in body and _is_known(charset):
             yield body.decode(charset, "replace")
             if "a".encode(charset) != b"a":  # the sender may have named it to turn plain words into gibberish
                 yield body.decode("ascii", "ignore")
         yield Attachment(name, body, is_read, is_media=_MEDIA.match(part.get_content_type()) is not None)
+
+
+def _is_known(charset: str) -> bool:
+    try:
+        return bool("a".encode(charset))
+    except (LookupError, ValueError):
+        return False
 
 
 def read_mailbox(data: bytes) -> Parts:

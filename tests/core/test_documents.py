@@ -164,7 +164,6 @@ UNREAD = {
     "word.txt": (word(), "holds a .docx file"),
     "zip.eml": (mail(attached=zipped(ATTACK), filename="a.zip"), "attachment 'a.zip': it is not text"),
     "false-base64.eml": (f"Content-Transfer-Encoding: base64\n\n{ATTACK}".encode(), "claims to be base64"),
-    "charset.eml": (b"Content-Type: text/plain; charset=nosuch\n\nHi", "unknown encoding"),
 }
 
 
@@ -217,3 +216,14 @@ def test_a_workbook_is_a_table_and_scan_passes_over_no_sheet():
         ("Sheet", 6),
     ]
     assert (result.exit_code, "sheet Notes: there is no header" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("charset", ["windows-874", "unknown-8bit", "base64"])
+def test_mail_in_a_charset_that_python_cannot_name_is_read(charset):
+    Path("mail.eml").write_text(f"Subject: Hello\nContent-Type: text/plain; charset={charset}\n\n{ATTACK}")
+    assert run("scan", "mail.eml").exit_code == 1
+
+
+def test_text_that_tells_of_a_pdf_is_text():
+    Path("notes.txt").write_text("A PDF starts with %PDF-1.7 and then 1 0 obj follows.")
+    assert run("scan", "notes.txt").exit_code == 0
