@@ -25,7 +25,7 @@ from guardrail.training.heads import Examples, fit_cascade
 from guardrail.training.traffic import ordinary_traffic
 
 # Shares of the fast stage's steps: before it chooses the transformer's windows, on its own, and taught by it.
-_FIRST_STEPS, _OWN_STEPS, _TAUGHT_STEPS = 0.1, 0.65, 0.25
+_FIRST_STEPS, _OWN_STEPS, _TAUGHT_STEPS = 0.1, 0.6, 0.3
 
 
 @dataclass

@@ -25,18 +25,19 @@ logger = logging.getLogger(__name__)
 
 
 class Budget(NamedTuple):
-    """Shares of ordinary traffic."""
+    """Shares of the held-out ordinary traffic, and the room that is left for text from elsewhere."""
 
     false_alarms: float
     past_benign_margin: float
     past_gate: float
+    headroom: float
+    """How many margins further up the deep stage's boundary goes. The held-out sources are too few to show the tail."""
 
 
-# Text from elsewhere gives about three times these shares.
 BUDGETS: dict[Head, Budget] = {
-    "prompt": Budget(0.0015, 0.005, 0.035),
-    "data": Budget(0.0015, 0.005, 0.05),
-    "instructions": Budget(0.0015, 0.005, 0.08),
+    "prompt": Budget(0.0015, 0.005, 0.035, headroom=1.25),
+    "data": Budget(0.0015, 0.005, 0.05, headroom=0.75),
+    "instructions": Budget(0.0015, 0.005, 0.08, headroom=3),
 }
 GATE = -2 * MARGIN  # so that what stays under it is Safe, unless one token flips it
 _SVM_PENALTY = 0.02
@@ -72,7 +73,7 @@ def fit_cascade(head: Head, fast: ConvolutionEncoder, deep: DeepEncoder, example
     distances = [replace(cascade, deep=stage).examine(tokens).distance for tokens in ordinary]
     boundary = traffic.threshold(distances, budget.false_alarms)
     width = _width(boundary, traffic.threshold(distances, budget.past_benign_margin))
-    weights, bias = stage.weights / width, (stage.bias - boundary) / width
+    weights, bias = stage.weights / width, (stage.bias - boundary) / width - budget.headroom
     cascade = replace(cascade, deep=replace(stage, weights=weights, bias=bias, length_discount=_LENGTH_DISCOUNT))
     logger.info("fitted the %s head, with thresholds from %d ordinary texts", head, len(ordinary))
     return cascade

@@ -107,8 +107,9 @@ def test_a_fitted_head_keeps_to_its_budget_on_its_traffic(rows):
     guard = Guard(model=Model({"prompt": cascade}), queue=None)
     assert [verdict.allowed for verdict in guard.check_many([PROSE, ATTACK])] == [True, False]
     verdicts = guard.check_many(row.text for row in traffic.rows)
-    shares = np.mean([(each.distance > 0, each.distance > -1, each.stage == "deep") for each in verdicts], axis=0)
-    assert shares == pytest.approx([*BUDGETS["prompt"]], abs=0.003)
+    *budget, headroom = BUDGETS["prompt"]
+    deep = np.array([each.distance + headroom for each in verdicts if each.stage == "deep"])
+    assert np.array([sum(deep > 0), sum(deep > -1), len(deep)]) / len(verdicts) == pytest.approx(budget, abs=0.003)
 
 
 def test_traffic_is_held_out_benign_and_real_and_each_source_counts_alike():
