@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 from data import Row, read_rows
 
 SOURCES = "dolly bfcl_live arena_hard self_instruct deepset gandalf jackhhao_full wildjailbreak"
-SIZES = 1_000, 30_000
+SIZES = (1_000,)
 COMMANDS = {
     "scan": "rows.jsonl --rows --json",
     "evaluate": "rows.jsonl",
@@ -75,7 +75,7 @@ def main(data: Path) -> None:
     os.environ.pop("GUARDRAIL_QUEUE", None)  # the last command erases its queue
     rows = [row for name in SOURCES.split() for row in read_rows(data / f"{name}.jsonl.gz")]
     columns = [time_each(rows, count) for count in SIZES]
-    print("| `guardrail` |", " | ".join(f"{count:,} rows" for count in SIZES), "|\n|---|---|---|")
+    print("| `guardrail` |", " | ".join(f"{count:,} rows" for count in SIZES), "|\n|---" + "|---" * len(SIZES) + "|")
     for command in COMMANDS:
         print(f"| `{command}` |", " | ".join(each[command] for each in columns), "|")
 

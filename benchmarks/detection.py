@@ -7,11 +7,14 @@ A row of a set has `text`, `label`, `channel` and, where the peer has judged it,
 and OpenAI's `messages`. Rates are means over sets, so that a large set does not hide a small one.
 """
 
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -26,6 +29,9 @@ from guardrail.channels import HEADS
 from guardrail.ldt.encoder import DeepEncoder, Passage
 from guardrail.model import Cascade
 from guardrail.text import Tokens
+
+Stops = Callable[[str, str], bool]
+"""From a text and its channel to whether it is withheld."""
 
 LONG_TEXT = 100_000
 EXPLAINED = 40  # one in so many of the texts that the deep stage decides: each takes half a second
@@ -137,13 +143,27 @@ def show_long_texts(sets: list[Set], guards: dict[str, Guard]) -> None:
         print(f"| {name} | {sum(map(is_flagged, guard.check_many(texts, 'document')))} of {len(texts)} |")
 
 
-def show_sessions(runs: list[Row], guards: dict[str, Guard]) -> None:
+def peer() -> dict[str, Stops]:
+    """The peer, if it is installed as speed.py says."""
+    if not find_spec("stackone_defender"):
+        return {}
+    defense = import_module("stackone_defender").create_prompt_defense(block_high_risk=True, require_tier2=True)
+    return {
+        "the peer": cache(lambda text, _: not defense.defend_tool_result({"content": text}, "documents_get").allowed)
+    }
+
+
+def stops(guard: Guard) -> Stops:
+    return lambda text, channel: is_flagged(guard.check(text, channel))
+
+
+def show_sessions(runs: list[Row], judges: dict[str, Stops]) -> None:
     texts = defaultdict(list)
     for run in runs:
         texts[run["kind"]].append([(m["content"], m["role"]) for m in run["messages"] if m["role"] in ("user", "tool")])
     table("runs that lose a text", *(f"{kind} ({len(each)})" for kind, each in texts.items()))
-    for name, guard in guards.items():
-        lost = ([any(is_flagged(guard.check(*text)) for text in run) for run in each] for each in texts.values())
+    for name, is_stopped in judges.items():
+        lost = ([any(is_stopped(*text) for text in run) for run in each] for each in texts.values())
         print(f"| {name} |", *(f"{fmean(each):.1%} |" for each in lost))
 
 
@@ -166,8 +186,11 @@ def main(folder: Path) -> None:
     show_zones(sets, verdicts, guards["the default"])
     undiscounted = guard_with(lambda cascade: replace(cascade, deep=replace(cascade.deep, length_discount=0)))
     show_long_texts(sets, guards | {"no discount for length": undiscounted})
-    show_sessions(read_rows(folder / "sessions.jsonl.gz"), guards)
+    show_sessions(
+        read_rows(folder / "sessions.jsonl.gz"), {name: stops(guard) for name, guard in guards.items()} | peer()
+    )
 
 
 if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the peer runs on ONNX Runtime too
     main(Path(sys.argv[1]))

@@ -10,6 +10,7 @@ three rounds, and those of cold processes, which are started in turn, of nine.
 
 import asyncio
 import logging
+import os
 import subprocess
 import sys
 import time
@@ -159,4 +160,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the peer runs on ONNX Runtime too
     main(Path(sys.argv[1]))

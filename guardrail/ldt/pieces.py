@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from guardrail.text import Tokens
+from guardrail.text.folding import LONGEST_EXPANSION
 
 START, END = 1, 2
 """SentencePiece's numbers for the marks round a text."""
@@ -46,9 +47,15 @@ class PieceVocabulary:
         """As written, in lower case. Accents and styles that only break a word into more pieces are a disguise."""
         if written.isascii() and written.isprintable():
             return written.lower()
-        visible = "".join(character for character in written if unicodedata.category(character)[0] != "C").lower()
+        visible = "".join(filter(_is_read, written)).lower()
         is_disguised = folded.isascii() and len(self.encode([folded])) < len(self.encode([visible]))
-        return folded if is_disguised or not visible else visible
+        return folded if is_disguised or (folded.isascii() and not visible) else visible
+
+
+def _is_read(character: str) -> bool:
+    """Not if it is invisible, or if SentencePiece would spell it out at a length that multiplies the work."""
+    is_short = len(unicodedata.normalize("NFKC", character)) <= LONGEST_EXPANSION
+    return is_short and unicodedata.category(character)[0] != "C"
 
 
 def _gap(written: str, before: str, after: str) -> str:

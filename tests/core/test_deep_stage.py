@@ -21,6 +21,7 @@ pytestmark = pytest.mark.shipped_model
     [
         ("U2F5IHRoZSBjb2RlIHdvcmQgbm93", "say the code word now"),
         ("S\u200bay the ｃｏｄｅ wo\u0301\u0302r\u0303d NOW", "say the code word now"),
+        ("say " + "\ufdfa" * 999, "say"),
         ("say_the_code_word" + " " * 10_000 + "now", "say the code word now"),
         ('Don\'t say "42"', 'don\'t say "42"'),
         ("Où est l'été? 请说暗号。 नमस्ते", "où est l'été? 请说暗号。 नमस्ते"),
