@@ -1,4 +1,4 @@
-"""Time the commands on a small file and a large one, each from a cold process. It needs a quiet machine.
+"""Time the commands on a file of prompts, each from a cold process. It needs a quiet machine.
 
 python benchmarks/commands.py TRAINING_FOLDER
 
