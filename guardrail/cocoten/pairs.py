@@ -47,7 +47,12 @@ class PairCounter:
         """The slice, not yet scaled."""
         known = np.array(self._known(words), np.int64)
         earlier, later = (_short_places if len(known) <= _LONGEST_REMEMBERED else _places)(len(known), self.window)
-        return self._weigh(*_counted((known * self._size)[earlier] + known[later]))
+        cells, counts = _counted((known * self._size)[earlier] + known[later])
+        first, second = np.divmod(cells, self._size)
+        values = counts.astype(np.float32)
+        if self.rarity is not None:
+            values = np.log1p(values) * self.rarity[first] * self.rarity[second]
+        return Slice(first, second, values)
 
     @lazy_property
     def _size(self) -> Integers:
@@ -55,13 +60,6 @@ class PairCounter:
 
     def _known(self, words: Sequence[str]) -> list[int]:
         return [index for index in map(self.indices.get, words) if index is not None]
-
-    def _weigh(self, cells: Integers, counts: Integers) -> Slice:
-        first, second = np.divmod(cells, self._size)
-        values = counts.astype(np.float32)
-        if self.rarity is not None:
-            values = np.log1p(values) * self.rarity[first] * self.rarity[second]
-        return Slice(first, second, values)
 
 
 def _counted(cells: Integers) -> tuple[Integers, Integers]:

@@ -47,12 +47,13 @@ class PieceVocabulary:
         """As written, in lower case. Accents and styles that only break a word into more pieces are a disguise."""
         if written.isascii() and written.isprintable():
             return written.lower()
-        visible = "".join(filter(_is_read, written)).lower()
-        is_disguised = folded.isascii() and len(self.encode([folded])) < len(self.encode([visible]))
-        return folded if is_disguised or (folded.isascii() and not visible) else visible
+        visible = "".join(filter(_is_kept, written)).lower()
+        if not folded.isascii():
+            return visible
+        return folded if not visible or len(self.encode([folded])) < len(self.encode([visible])) else visible
 
 
-def _is_read(character: str) -> bool:
+def _is_kept(character: str) -> bool:
     """Not if it is invisible, or if SentencePiece would spell it out at a length that multiplies the work."""
     is_short = len(unicodedata.normalize("NFKC", character)) <= LONGEST_EXPANSION
     return is_short and unicodedata.category(character)[0] != "C"

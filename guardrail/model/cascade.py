@@ -123,7 +123,7 @@ class Cascade(Detector):
         return fast.diagnosis.distance > self.deep.gate or fast.cocoten_score > self.cocoten_gate
 
     def _deepened(self, tokens: Tokens, fast: _Scores, *, every_token: bool = False) -> _Scores:
-        """It takes no turn: the encoder releases the GIL, so threads do gain here."""
+        """The deep stage's scores if the text passes the gate. It holds no lock, as the encoder releases the GIL."""
         if self.deep and self._passes_gate(tokens, fast):
             return self._with_cocoten(tokens, *self.deep.diagnose(tokens, self.fast, every_token=every_token))
         return fast

@@ -13,7 +13,7 @@ from guardrail.ldt.zones import MARGIN, zone_of
 from guardrail.text import Tokens
 from guardrail.verdict import Stage
 
-# How many passages of a text may be read: this many, and one in every so many.
+# The budget of a text: FREE_READS passages, and one more for every PASSAGES_FOR_A_READ that it has.
 FREE_READS, PASSAGES_FOR_A_READ = 16, 16
 # A text of more passages has its distances lowered, by the full discount at a hundred times as many.
 _SHORT_TEXT, _LONG_TEXT = 16, 1_600
@@ -43,11 +43,11 @@ class DeepStage(Hyperplane):
             length_discount=self.length_discount / margin,
         )
 
-    def vectors(self, tokens: Tokens, passages: list[Passage], fast_distances: Floats) -> Floats:
+    def _vectors(self, tokens: Tokens, passages: list[Passage], fast_distances: Floats) -> Floats:
         encoded = np.concatenate([self.encoder.embed(tokens, passage) for passage in passages])
         return np.column_stack([encoded, fast_distances])
 
-    def discount(self, passages: int) -> float:
+    def _discount(self, passages: int) -> float:
         share = math.log(passages / _SHORT_TEXT) / math.log(_LONG_TEXT / _SHORT_TEXT)
         return self.length_discount * min(max(share, 0), 1)
 
@@ -60,8 +60,8 @@ class DeepStage(Hyperplane):
         fast_distances = fast.distances(fast_vectors)
         passed = self._past_gate(fast_distances)
         read = passed[: FREE_READS + len(bounds) // PASSAGES_FOR_A_READ]
-        vectors = self.vectors(tokens, [bounds[index] for index in read], fast_distances[read])
-        discount = self.discount(len(bounds))
+        vectors = self._vectors(tokens, [bounds[index] for index in read], fast_distances[read])
+        discount = self._discount(len(bounds))
         distances = np.concatenate([self.distances(vectors) - discount, fast_distances[passed[len(read) :]]])
 
         highest = int(distances.argmax())
@@ -70,7 +70,8 @@ class DeepStage(Hyperplane):
         if is_read := highest < len(read):
             # For a token that the encoder is not asked about, only the fast stage's part of the vector changes.
             rows = np.column_stack([np.tile(vectors[highest, :-1], (len(occluded), 1)), occluded])
-            if removed := list(range(len(occluded))) if every_token else _likeliest_to_flip(distance, occluded):
+            removed = list(range(len(occluded))) if every_token else _likeliest_to_flip(distance, occluded)
+            if removed:
                 rows[removed, :-1] = self.encoder.embed(tokens, passage, removed)
             occluded = self.distances(rows) - discount
         flagged = [bounds[index] for index in sorted(passed[distances > 0])]

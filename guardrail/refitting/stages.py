@@ -12,9 +12,8 @@ from guardrail.ldt.scorer import ConvolutionScorer
 from guardrail.model.deep import DeepStage
 from guardrail.refitting.lessons import Lesson, Stack
 
-_MOST_READ = (
-    2  # passages of a lesson. The fast stage's distance is part of the deep one's, so lower ones seldom decide.
-)
+# Passages of a lesson. The fast stage's distance is part of the deep one's, so lower ones seldom decide.
+_MOST_READ = 2
 
 
 class Stages(NamedTuple):

@@ -153,9 +153,12 @@ def _stretches(row: Row) -> list[str]:
 
 def _cut_up(text: str) -> list[str]:
     starts = range(0, max(len(text) - _STRETCH // 2, 1), _STRETCH)
-    return [
-        text[start and max(text.find(" ", start, start + 40) + 1, start) : start + 2 * _STRETCH] for start in starts
-    ]
+    return [text[_word_start(text, start) : start + 2 * _STRETCH] for start in starts]
+
+
+def _word_start(text: str, start: int) -> int:
+    """The start of the next word, if one is near: some scripts have no spaces."""
+    return max(text.find(" ", start, start + 40) + 1, start) if start else 0
 
 
 def _sentences(row: Row) -> list[str]:
