@@ -27,7 +27,7 @@ test-install:
 	PYTHON=$(PYTHON) .ci/check-install
 
 model: .venv/encoder build/wheels
-	$(BIN)/python -m guardrail.training $(DATA)/train build/wheels trained
+	$(BIN)/python -m guardrail.training.build $(DATA)/train build/wheels trained
 
 build/wheels: guardrail/training/packages.txt | $(BIN)/python
 	rm -rf $@

@@ -23,8 +23,8 @@ from langchain_core.runnables.config import (
 )
 
 from guardrail import Action, Cause, Channel, Guard, Model, Policy, Rule, Verdict
-from guardrail.lazy import lazy_property
-from guardrail.opinions import is_giving_opinion
+from guardrail._utils.lazy import lazy_property
+from guardrail.judge import is_giving_opinion
 
 from .errors import error_for
 from .walker import Piece

@@ -15,8 +15,8 @@ from random import Random
 import numpy as np
 
 from guardrail import Channel, Label, Model, Policy
-from guardrail.reading import read_examples
-from guardrail.studies.calibration import Budget, Sample, read_samples
+from guardrail.evaluation.calibration import Budget, Sample, read_samples
+from guardrail.io import read_examples
 
 TRAFFIC = {
     "chat": (Channel.USER, "arena_hard bfcl_live"),

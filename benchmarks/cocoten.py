@@ -12,10 +12,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from guardrail import CoCoTen
-from guardrail.reading import read_examples
-from guardrail.studies.cocoten.methods import as_published
-from guardrail.studies.cocoten.study import compare, markdown_table
-from guardrail.studies.cocoten.trials import Result
+from guardrail.evaluation.cocoten.methods import as_published
+from guardrail.evaluation.cocoten.study import compare, markdown_table
+from guardrail.evaluation.cocoten.trials import Result
+from guardrail.io import read_examples
 
 DRAWS, SEED = 10, 0  # with five folds, the paper's 50 runs. The defaults were chosen on seeds from 100.
 # Copied from Table 2 of the paper: F1 and its deviation in hundredths, and seconds.

@@ -16,9 +16,9 @@ import tensorly
 from tensorly.decomposition import parafac
 
 from guardrail import CoCoTen
-from guardrail.cocoten.decomposition import SparseTensor, decompose
-from guardrail.estimators.inputs import tokenize_each, words_of_all
-from guardrail.reading import read_examples
+from guardrail.detectors.cocoten.decomposition import SparseTensor, decompose
+from guardrail.io import read_examples
+from guardrail.training.estimators.inputs import tokenize_each, words_of_all
 
 VOCABULARIES = (100, 200, 400)  # at 400 words, DS1's dense tensor takes 0.8 GB
 SIZES = (10_000, 30_000, 100_000)

@@ -24,10 +24,10 @@ from data import UNSCORED, Row, read_rows, read_sets
 from scipy.stats import binomtest
 
 from guardrail import Guard, Model, Policy, Verdict
-from guardrail.arrays import Floats
+from guardrail._utils.arrays import Floats
 from guardrail.channels import HEADS
-from guardrail.ldt.encoder import DeepEncoder, Passage
-from guardrail.model import Cascade
+from guardrail.detectors.cascade import Cascade
+from guardrail.detectors.ldt.encoder import DeepEncoder, Passage
 from guardrail.text import Tokens
 
 Stops = Callable[[str, str], bool]

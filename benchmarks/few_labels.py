@@ -20,9 +20,9 @@ from sklearn.metrics import f1_score
 from sklearn.svm import LinearSVC
 
 from guardrail import Model
-from guardrail.cocoten.propagation import UNLABELLED
-from guardrail.refitting.spreading import embed, spread_labels
+from guardrail.detectors.cocoten.propagation import UNLABELLED
 from guardrail.text import Tokens
+from guardrail.training.finetune.spreading import embed, spread_labels
 
 SEEDS = range(20)
 RARE = 0.05

@@ -17,10 +17,10 @@ from langchain_core.embeddings import Embeddings
 
 from guardrail import LDT, Label, Zone
 from guardrail.cli.diagnose import load_embeddings
-from guardrail.reading import read_examples
-from guardrail.studies.diagnosis import figures
-from guardrail.studies.diagnosis.corpus import select_corpus
-from guardrail.studies.diagnosis.study import Study, run_study
+from guardrail.evaluation.diagnosis import figures
+from guardrail.evaluation.diagnosis.corpus import select_corpus
+from guardrail.evaluation.diagnosis.study import Study, run_study
+from guardrail.io import read_examples
 
 MINILM = "langchain_huggingface:HuggingFaceEmbeddings", "sentence-transformers/all-MiniLM-L6-v2"
 app = typer.Typer(add_completion=False)

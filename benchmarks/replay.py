@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from data import UNSCORED, Row, read_sets
 
-from guardrail import Guard, Model, ReviewQueue, Selection, refitting
+from guardrail import Guard, Model, ReviewQueue, Selection
+from guardrail.training import finetune
 
 DECISIONS = 50
 STEPS = range(0, DECISIONS + 1, 10)
@@ -62,7 +63,7 @@ def replay(stream: list[Row], others: list[list[Row]]) -> Run:
 def retrained(queue: ReviewQueue) -> Model:
     if not queue.count(Selection(status="decided")):
         return Model.shipped()
-    return refitting.refit(Model.shipped(), refitting.sample_decisions(queue, None, None), only_if_better=True)[0]
+    return finetune.refit(Model.shipped(), finetune.sample_decisions(queue, None, None), only_if_better=True)[0]
 
 
 def plot(curves: dict[str, np.ndarray], picture: str) -> None:

@@ -21,7 +21,7 @@ import httpx
 
 from guardrail import Guard, Policy, ReviewQueue, Treatment, Zone
 from guardrail.review.page import serving
-from guardrail.training.written import read_written
+from guardrail.training.build.written import read_written
 
 WRITERS, ESCALATIONS, KILLED = 8, 2_000, 3
 CASES, DAYS = 200_000, 29

@@ -4,18 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from guardrail.channels import Channel
+from guardrail.detectors.ldt.zones import Zone
 from guardrail.doubt import Doubt
 from guardrail.guard import Guard, Health
-from guardrail.ldt.zones import Zone
+from guardrail.judge import SecondOpinion
 from guardrail.model import Model, ModelFileError
-from guardrail.opinions import SecondOpinion
 from guardrail.policy import Policy, Rule, Treatment
 from guardrail.review import Case, Label, Limits, QueueError, ReviewQueue, Selection
 from guardrail.verdict import Action, Cause, Explanation, Span, TokenEffect, Verdict
 
 if TYPE_CHECKING:
-    from guardrail.estimators.cocoten import CoCoTen
-    from guardrail.estimators.ldt import LDT
+    from guardrail.training.estimators.cocoten import CoCoTen
+    from guardrail.training.estimators.ldt import LDT
 
 __all__ = [
     "LDT",
@@ -49,5 +49,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # The estimators import scikit-learn, scipy and tensorly: seconds of start-up that screening does not need.
     if name in ("CoCoTen", "LDT"):
-        return getattr(import_module(f"guardrail.estimators.{name.lower()}"), name)
+        return getattr(import_module(f"guardrail.training.estimators.{name.lower()}"), name)
     raise AttributeError(f"module 'guardrail' has no attribute {name!r}")

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Literal, NoReturn
 
-from guardrail.arguments import named
+from guardrail._utils.arguments import named
 
 Head = Literal["prompt", "data", "instructions"]
 """A classifier of the model. Documents and tool results are judged alike, so they share one."""

@@ -9,13 +9,13 @@ from enum import Enum
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from guardrail.arbiter import SKIPPED, Arbiter
-from guardrail.arguments import require_strings
+from guardrail._utils.arguments import require_strings
+from guardrail._utils.lazy import LazyModule
 from guardrail.channels import HEADS, Channel
-from guardrail.lazy import LazyModule
-from guardrail.model import Detector, Finding, Model
-from guardrail.model.detector import UNREAD
-from guardrail.opinions import Opinions, Referral, SecondOpinion, is_doubtful, require_timeout
+from guardrail.detectors.detector import UNREAD, Detector, Finding
+from guardrail.engine import SKIPPED, Arbiter
+from guardrail.judge import Opinions, Referral, SecondOpinion, is_doubtful, require_timeout
+from guardrail.model import Model
 from guardrail.policy import Policy, Terms
 from guardrail.review import Decision, QueueError, QueueHealth, ReviewQueue
 from guardrail.review.cases import case_id

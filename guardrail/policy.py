@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
 
 from guardrail.channels import HEADS, Channel, Head
-from guardrail.ldt.zones import Zone
-from guardrail.model import Finding
+from guardrail.detectors.detector import Finding
+from guardrail.detectors.ldt.zones import Zone
 from guardrail.verdict import Action, Cause, Frozen
 
 # Words in a policy file are typed by hand, in any case.

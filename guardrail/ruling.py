@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from guardrail.channels import Channel
-from guardrail.model import Finding
+from guardrail.detectors.detector import Finding
 from guardrail.policy import Terms
 from guardrail.review import QueueError, ReviewQueue
 from guardrail.review.cases import Case, case_id

@@ -13,10 +13,10 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from guardrail._utils.extras import MissingExtraError, needing
 from guardrail.channels import Channel
-from guardrail.extras import MissingExtraError, needing
+from guardrail.detectors.detector import UNREAD, Finding
 from guardrail.guard import Guard
-from guardrail.model.detector import UNREAD, Finding
 from guardrail.policy import Policy
 from guardrail.review import ReviewQueue
 from guardrail.ruling import Origin, Request

@@ -8,9 +8,9 @@ from typing import Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict
 
-from guardrail.arguments import named
+from guardrail._utils.arguments import named
 from guardrail.channels import Channel
-from guardrail.ldt.zones import Zone
+from guardrail.detectors.ldt.zones import Zone
 from guardrail.text.decoding import is_hex_text
 
 Stage = Literal["fast", "deep"]

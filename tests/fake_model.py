@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from guardrail import Model
-from guardrail.cocoten.pairs import PairCounter
-from guardrail.cocoten.scorer import CoCoTenScorer
-from guardrail.ldt.convolution import ConvolutionEncoder
-from guardrail.ldt.lexicon import Lexicon
-from guardrail.ldt.pooling import REACH, WIDTH, Pooling
-from guardrail.ldt.scorer import ConvolutionScorer
-from guardrail.model.cascade import Cascade
+from guardrail.detectors.cascade import Cascade
+from guardrail.detectors.cocoten.pairs import PairCounter
+from guardrail.detectors.cocoten.scorer import CoCoTenScorer
+from guardrail.detectors.ldt.convolution.encoder import ConvolutionEncoder
+from guardrail.detectors.ldt.convolution.lexicon import Lexicon
+from guardrail.detectors.ldt.convolution.pooling import REACH, WIDTH, Pooling
+from guardrail.detectors.ldt.scorer import ConvolutionScorer
 from guardrail.text import Tokens
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 

@@ -9,7 +9,7 @@ from langchain_core.tools import ToolException
 from pydantic import BaseModel
 
 from guardrail import Channel
-from guardrail.lazy import lazy_property
+from guardrail._utils.lazy import lazy_property
 
 from ..errors import GuardError
 from ..records import fields_of, is_langgraph, with_fields

@@ -7,14 +7,14 @@ import typer
 
 from guardrail.channels import Channel
 from guardrail.cli import common
-from guardrail.ldt.zones import MARGIN
+from guardrail.detectors.ldt.zones import MARGIN
+from guardrail.io import read_examples
 from guardrail.model import Model
 from guardrail.policy import Policy
-from guardrail.reading import read_examples
 from guardrail.text.characters import printable
 
 if TYPE_CHECKING:
-    from guardrail.studies.calibration import Sample
+    from guardrail.evaluation.calibration import Sample
 
 
 def _share(value: str | float) -> float:
@@ -53,7 +53,7 @@ def calibrate(
     force: Annotated[bool, typer.Option("--force", help="Write even a policy that loses most attacks.")] = False,
 ) -> None:
     """Write a policy that keeps false alarms and reviews within budgets, from a sample of ordinary traffic."""
-    from guardrail.studies import calibration
+    from guardrail.evaluation import calibration
 
     _check_output(output, paths, policy, overwrite)
     scorer = Model.load(model) if model else Model.shipped()

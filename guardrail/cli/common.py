@@ -10,9 +10,9 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from guardrail._utils.extras import MissingExtraError
 from guardrail.channels import Channel
-from guardrail.extras import MissingExtraError
-from guardrail.reading.files import STANDARD_INPUT
+from guardrail.io.files import STANDARD_INPUT
 from guardrail.review import QueueError
 from guardrail.review.queue import DEFAULT_PATH, QUEUE_VARIABLE
 from guardrail.text.characters import printable

@@ -9,10 +9,10 @@ import typer
 
 from guardrail.channels import HEADS, Channel
 from guardrail.cli import common
-from guardrail.ldt.embeddings import Embeddings
-from guardrail.ldt.encoder import Encoder
+from guardrail.detectors.ldt.embeddings import Embeddings
+from guardrail.detectors.ldt.encoder import Encoder
+from guardrail.io import read_examples
 from guardrail.model import Model
-from guardrail.reading import read_examples
 from guardrail.text.characters import printable
 
 _OUTPUT = Path("diagnosis.html")
@@ -49,10 +49,10 @@ def diagnose(
 ) -> None:
     """Fit LDT to labelled texts, and write a report on which of its decisions one token can flip."""
     # Imported here, so that a scan does not pay for them.
-    from guardrail.estimators.ldt import LDT
-    from guardrail.studies.diagnosis.corpus import select_corpus
-    from guardrail.studies.diagnosis.report import render_report
-    from guardrail.studies.diagnosis.study import run_study
+    from guardrail.evaluation.diagnosis.corpus import select_corpus
+    from guardrail.evaluation.diagnosis.report import render_report
+    from guardrail.evaluation.diagnosis.study import run_study
+    from guardrail.training.estimators.ldt import LDT
 
     if embeddings_model and not embeddings:
         raise ValueError("--embeddings-model needs --embeddings, which names the class that loads it")

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from guardrail.channels import Channel
 from guardrail.cli import common
-from guardrail.reading import Example, read_examples
+from guardrail.io import Example, read_examples
 from guardrail.scanning import Scanner, Text
 
 if TYPE_CHECKING:
-    from guardrail.studies.evaluation import Estimate, Evaluation
+    from guardrail.evaluation.evaluation import Estimate, Evaluation
 
 _HEADINGS = "", "attacks", "benign", "caught", "false alarms", "F1", "recall at 1%", "queue load"
 _SOURCES_SHOWN = 50
@@ -27,7 +27,7 @@ def evaluate(
     jobs: common.JobsOption = None,
 ) -> None:
     """Measure attacks caught, false alarms and queue load on labelled text. Nothing is queued."""
-    from guardrail.studies import evaluation
+    from guardrail.evaluation import evaluation
 
     def text_of(example: Example) -> Text:
         return Text(example.text, example.channel or Channel.USER, example.source)

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from guardrail.cli import common
+from guardrail.detectors.ldt.zones import FLIP_ZONES, MEANINGS
 from guardrail.guard import Guard
-from guardrail.ldt.zones import FLIP_ZONES, MEANINGS
-from guardrail.reading.documents import read_pieces
-from guardrail.reading.files import STANDARD_INPUT
+from guardrail.io.documents import read_pieces
+from guardrail.io.files import STANDARD_INPUT
 from guardrail.text.characters import printable
 from guardrail.verdict import Explanation, TokenEffect, Verdict
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from guardrail.cli import common
-from guardrail.reading import read_examples
+from guardrail.io import read_examples
 from guardrail.text.characters import printable
 from guardrail.verdict import Label
 
@@ -30,9 +30,9 @@ def rank(
 ) -> None:
     """Print the texts farthest from the corpus's centroid, or with --class those most typical of a class."""
     # Imported here, so that a scan does not pay for them.
-    from guardrail.estimators.cocoten import CoCoTen
-    from guardrail.studies.cocoten.methods import as_published
-    from guardrail.studies.cocoten.ranking import rank_texts
+    from guardrail.evaluation.cocoten.methods import as_published
+    from guardrail.evaluation.cocoten.ranking import rank_texts
+    from guardrail.training.estimators.cocoten import CoCoTen
 
     with common.spinner() as announce:
         examples = list(

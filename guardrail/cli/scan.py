@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from guardrail.cli import common
-from guardrail.reading.corpus import Corpus, Entry
-from guardrail.reading.examples import text_columns
-from guardrail.reading.files import STANDARD_INPUT
+from guardrail.io.corpus import Corpus, Entry
+from guardrail.io.examples import text_columns
+from guardrail.io.files import STANDARD_INPUT
 from guardrail.review import ReviewQueue
 from guardrail.scanning import Scanner, Text
 from guardrail.text.characters import printable

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from guardrail.cli import common
-from guardrail.reading import read_examples
+from guardrail.io import read_examples
 
 
 def study(
@@ -25,8 +25,8 @@ def study(
 ) -> None:
     """Measure how CoCoTen and its baselines do with 20% down to 0.5% of the labels."""
     # Imported here, so that a scan does not pay for them.
-    from guardrail.studies.cocoten.study import compare, markdown_table, sweep
-    from guardrail.studies.cocoten.trials import SHARES
+    from guardrail.evaluation.cocoten.study import compare, markdown_table, sweep
+    from guardrail.evaluation.cocoten.trials import SHARES
 
     with common.spinner() as announce:
         examples = list(
@@ -35,7 +35,7 @@ def study(
             )
         )
         if pictures:  # a missing extra or a bad folder should show before minutes of work
-            from guardrail.studies.cocoten.figures import sweep_figure, tsne_figure
+            from guardrail.evaluation.cocoten.figures import sweep_figure, tsne_figure
 
             pictures.mkdir(parents=True, exist_ok=True)
         results = compare(examples, draws, seed, announce)

@@ -9,14 +9,14 @@ import typer
 from guardrail.channels import Channel
 from guardrail.cli import common
 from guardrail.cli.review.options import open_queue
+from guardrail.io import read_examples
 from guardrail.model import Model
 from guardrail.policy import Policy
-from guardrail.reading import read_examples
 from guardrail.text.characters import printable
 from guardrail.verdict import Label
 
 if TYPE_CHECKING:
-    from guardrail.refitting import Report, Sample
+    from guardrail.training.finetune import Report, Sample
 
 _EXIT_KEPT = 1
 
@@ -48,7 +48,7 @@ def train(
     ] = False,
 ) -> None:
     """Adapt the model to your labelled and unlabelled text, or to the decisions in the review queue."""
-    from guardrail import refitting
+    from guardrail.training import finetune
 
     if bool(paths) == from_queue:
         raise ValueError("give either files to train on or --from-queue")
@@ -56,7 +56,7 @@ def train(
         raise ValueError("--queue and --scope go with --from-queue, not with files")
     if benign and from_queue:
         raise ValueError("--benign goes with files, not with --from-queue")
-    refitting.check_destination(output, model)
+    finetune.check_destination(output, model)
     common.require_writable(output)
     old, rules = Model.load(model) if model else Model.shipped(), Policy.load(policy) if policy else None
     if paths:
@@ -71,11 +71,11 @@ def train(
         )
         if benign:
             examples = (example._replace(label=example.label or Label.BENIGN) for example in examples)
-        samples = refitting.sample_by_head(common.tracked(examples, "Reading"), Channel.USER, rules)
+        samples = finetune.sample_by_head(common.tracked(examples, "Reading"), Channel.USER, rules)
     else:
         with open_queue(queue) as store:
-            samples = refitting.sample_decisions(store, scope, rules)
-    new, reports = refitting.refit(
+            samples = finetune.sample_decisions(store, scope, rules)
+    new, reports = finetune.refit(
         old,
         samples,
         only_if_better=from_queue,
@@ -87,7 +87,7 @@ def train(
     if all(report.refusal for report in reports):
         print(f"Kept model {old.id}. Nothing was written.")
         raise typer.Exit(_EXIT_KEPT)
-    refitting.save_whole(new, output)
+    finetune.save_whole(new, output)
     print(f"Wrote model {Model.load(output).id} to {printable(str(output))}. Load it with Guard(model=...).")
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ConfigDict, Field
 
 from guardrail.channels import Channel
-from guardrail.ldt.zones import Zone
+from guardrail.detectors.ldt.zones import Zone
 from guardrail.verdict import Action, Cause, Frozen, Label, Span, digest_of
 
 PENDING = "pending"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from guardrail.model import Finding
+from guardrail.detectors.detector import Finding
 from guardrail.review.cases import Case
 from guardrail.review.masking import masked
 from guardrail.verdict import Span, widened

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guardrail.arrays import Floats, unit_rows
+from guardrail._utils.arrays import Floats, unit_rows
 from guardrail.review.cases import Case
 from guardrail.text.tokens import TOKEN
 

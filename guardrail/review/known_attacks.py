@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from itertools import chain, pairwise
 
-from guardrail.model import Detector
-from guardrail.review.mirror import Lesson, Lessons
+from guardrail.detectors.detector import Detector
+from guardrail.review.decision_cache import Lesson, Lessons
 from guardrail.text import Tokens
 from guardrail.verdict import Action, Label
 

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from guardrail.arrays import Floats, Integers, unit_rows
-from guardrail.model import Detector, Finding
+from guardrail._utils.arrays import Floats, Integers, unit_rows
+from guardrail.detectors.detector import Detector, Finding
 from guardrail.review.addresses import addresses
+from guardrail.review.decision_cache import LARGEST_LESSON, Lesson, Lessons
 from guardrail.review.known_attacks import KnownAttacks
-from guardrail.review.mirror import LARGEST_LESSON, Lesson, Lessons
 from guardrail.review.phrasing import Phrasing
 from guardrail.verdict import Action, Label
 

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING
 
-from guardrail.lazy import LazyModule
+from guardrail._utils.lazy import LazyModule
 from guardrail.text.decoding import decode
 from guardrail.text.draft import Draft
 

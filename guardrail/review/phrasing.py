@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from guardrail.arrays import Floats, Integers
-from guardrail.model import Finding
+from guardrail._utils.arrays import Floats, Integers
+from guardrail.detectors.detector import Finding
 from guardrail.text import Tokens, passage_bounds
 from guardrail.verdict import Span
 

@@ -9,16 +9,16 @@ from datetime import UTC, datetime, timedelta
 from itertools import product
 from typing import TYPE_CHECKING, Self
 
-from guardrail.arguments import named, require_strings
+from guardrail._utils.arguments import named, require_strings
+from guardrail._utils.lazy import LazyModule
 from guardrail.channels import Channel
-from guardrail.lazy import LazyModule
 from guardrail.review import grouping
 from guardrail.review.cases import PENDING, Case, Decision, QueueError, Selection, StaleError, UnknownCaseError, case_id
+from guardrail.review.client import Link
+from guardrail.review.decision_cache import Lessons
 from guardrail.review.excerpts import rewritten
 from guardrail.review.limits import Limits, QueueHealth
-from guardrail.review.link import Link
 from guardrail.review.locations import FORMER_DEFAULT, path_or_url
-from guardrail.review.mirror import Lessons
 from guardrail.verdict import Label
 
 if TYPE_CHECKING:

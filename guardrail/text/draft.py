@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from guardrail.arrays import Integers
+from guardrail._utils.arrays import Integers
 from guardrail.text.folding import beyond_ascii
 
 Meaning = Callable[[re.Match[str]], str | None]

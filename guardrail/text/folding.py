@@ -8,7 +8,7 @@ import unicodedata
 
 import numpy as np
 
-from guardrail.arrays import Integers, code_points
+from guardrail._utils.arrays import Integers, code_points
 
 # Quotes and underscores belong to the format (JSON, repr, YAML, snake_case), not to what the text says.
 _SEPARATORS = frozenset("\"'_\\\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb")

@@ -5,8 +5,8 @@ import re
 import numpy as np
 from numpy.strings import isspace
 
-from guardrail.arrays import Integers, code_points
-from guardrail.lazy import lazy_property
+from guardrail._utils.arrays import Integers, code_points
+from guardrail._utils.lazy import lazy_property
 from guardrail.text.decoding import TooDeeplyEncodedError, decode_fully
 from guardrail.text.direction import read_overrides
 from guardrail.text.draft import Draft

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, repeat
 from math import inf, log
 
-from guardrail.lazy import lazy_property
+from guardrail._utils.lazy import lazy_property
 from guardrail.text.folding import fold
 
 LONGEST_WORD = 20

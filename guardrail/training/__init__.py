@@ -1,5 +1,1 @@
-"""Build the shipped model: corpus -> word vectors -> composed examples -> encoder -> LDT and CoCoTen heads.
-
-Run it with `python -m guardrail.training`. It needs the `encoder` extra; screening never imports it.
-`guardrail.refitting` uses only the parts that compose examples, which need no torch.
-"""
+"""Everything that fits a model: `build` for the shipped one, `finetune` for a user's labels, and the `estimators`."""

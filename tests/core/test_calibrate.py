@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from guardrail import Channel, Guard, Model, Policy, Rule
-from guardrail.reading import read_examples
-from guardrail.studies import calibration
-from guardrail.studies.calibration import Budget, Sample, Scored, read_samples
-from guardrail.training.corpus import Row
+from guardrail.evaluation import calibration
+from guardrail.evaluation.calibration import Budget, Sample, Scored, read_samples
+from guardrail.io import read_examples
+from guardrail.training.build.corpus import Row
 from tests import fake_model
 from tests.commands import run, write_rows
 from tests.texts import ATTACK, PROSE, QUESTION, TOO_DEEP

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from guardrail import LDT, Guard, Model, ModelFileError, Policy
-from guardrail.model import Finding
-from guardrail.model.deep import FREE_READS, PASSAGES_FOR_A_READ, DeepStage
+from guardrail.detectors.deep import FREE_READS, PASSAGES_FOR_A_READ, DeepStage
+from guardrail.detectors.detector import Finding
 from guardrail.text import Tokens, passage_bounds
 from tests import fake_model
 from tests.texts import CANARY, PROSE, QUESTION

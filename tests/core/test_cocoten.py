@@ -15,9 +15,9 @@ from sklearn.preprocessing import FunctionTransformer
 from tensorly.decomposition import parafac
 
 from guardrail import CoCoTen
-from guardrail.cocoten import decomposition, neighbours, propagation
-from guardrail.cocoten.decomposition import SparseTensor, decompose
-from guardrail.cocoten.pairs import PairCounter, Slice
+from guardrail.detectors.cocoten import decomposition, neighbours, propagation
+from guardrail.detectors.cocoten.decomposition import SparseTensor, decompose
+from guardrail.detectors.cocoten.pairs import PairCounter, Slice
 
 TOPICS = [
     "the oven bakes bread with flour butter sugar and warm milk".split(),

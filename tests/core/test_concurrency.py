@@ -11,8 +11,8 @@ from random import Random
 
 import pytest
 
-from guardrail import Guard, Model, arbiter
-from guardrail.refitting.widening import widen
+from guardrail import Guard, Model, engine
+from guardrail.training.finetune.widening import widen
 from tests import fake_model
 from tests.opinions import PATIENCE
 from tests.texts import ATTACK, ORDER, PROSE
@@ -39,7 +39,7 @@ def expected():
 @pytest.fixture
 def shared(monkeypatch):
     """A guard whose lazy tables are still to be built and whose cache overflows, with threads taking short turns."""
-    monkeypatch.setattr(arbiter, "_CACHED_FINDINGS", 20)
+    monkeypatch.setattr(engine, "_CACHED_FINDINGS", 20)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     yield Guard(model=Model.load(fake_model.folder_of(Model.shipped())), queue=None)

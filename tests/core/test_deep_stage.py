@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from guardrail import Guard, Model, ModelFileError
-from guardrail.ldt.pieces import MOST_PIECES
-from guardrail.ldt.transformer import _chunks
+from guardrail.detectors.ldt.pieces import MOST_PIECES
+from guardrail.detectors.ldt.transformer import _chunks
 from tests.texts import ATTACK, ORDER, PROSE
 
 pytestmark = pytest.mark.shipped_model

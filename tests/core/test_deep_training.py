@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 from sentencepiece import SentencePieceTrainer
 
-from guardrail.ldt.pieces import END, START, PieceVocabulary
-from guardrail.ldt.transformer import SIZE
+from guardrail.detectors.ldt.pieces import END, START, PieceVocabulary
+from guardrail.detectors.ldt.transformer import SIZE
 from guardrail.text import Tokens
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 
 torch = pytest.importorskip("torch", reason="needs the encoder extra")
 
-from guardrail.training.deep import loop  # noqa: E402
-from guardrail.training.deep.export import export  # noqa: E402
-from guardrail.training.deep.network import PARTS, Network  # noqa: E402
-from guardrail.training.deep.pretrained import LAYERS, Pretrained  # noqa: E402
-from guardrail.training.deep.windows import Window  # noqa: E402
-from guardrail.training.labels import soft_targets  # noqa: E402
+from guardrail.training.build.deep import loop  # noqa: E402
+from guardrail.training.build.deep.export import export  # noqa: E402
+from guardrail.training.build.deep.network import PARTS, Network  # noqa: E402
+from guardrail.training.build.deep.pretrained import LAYERS, Pretrained  # noqa: E402
+from guardrail.training.build.deep.windows import Window  # noqa: E402
+from guardrail.training.build.labels import soft_targets  # noqa: E402
 
 PIECES = 60
 

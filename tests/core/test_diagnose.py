@@ -13,11 +13,11 @@ from typer.testing import CliRunner
 
 from guardrail import LDT, Channel, Label, Zone
 from guardrail.cli import app
-from guardrail.ldt.zones import zone_of
-from guardrail.reading import Example
-from guardrail.studies.diagnosis import figures
-from guardrail.studies.diagnosis.corpus import select_corpus
-from guardrail.studies.diagnosis.study import run_study
+from guardrail.detectors.ldt.zones import zone_of
+from guardrail.evaluation.diagnosis import figures
+from guardrail.evaluation.diagnosis.corpus import select_corpus
+from guardrail.evaluation.diagnosis.study import run_study
+from guardrail.io import Example
 from tests.core.test_ldt import HashedWords
 
 pytestmark = pytest.mark.noisy_model
@@ -197,5 +197,5 @@ def test_bad_input_names_its_cause_and_writes_nothing(rows, options, message, tm
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
-    monkeypatch.delitem(sys.modules, "guardrail.studies.diagnosis.report", raising=False)
+    monkeypatch.delitem(sys.modules, "guardrail.evaluation.diagnosis.report", raising=False)
     assert ".[plots]" in diagnose(overlapping(8)).stderr

@@ -14,7 +14,7 @@ import pytest
 from openpyxl.comments import Comment
 from pypdf.annotations import FreeText
 
-from guardrail.reading import formats, read_examples
+from guardrail.io import formats, read_examples
 from tests.commands import run
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 

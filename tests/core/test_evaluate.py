@@ -7,8 +7,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import f1_score, roc_curve
 
 from guardrail import Action, Guard, Label, Policy, ReviewQueue
-from guardrail.reading import Example
-from guardrail.studies.evaluation import evaluate
+from guardrail.evaluation.evaluation import evaluate
+from guardrail.io import Example
 from tests.commands import run, write_rows
 from tests.texts import ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
 

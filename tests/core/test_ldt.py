@@ -16,13 +16,13 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 
 from guardrail import LDT, Guard, Model, Zone
-from guardrail.estimators.svm import LinearSVM
-from guardrail.ldt.convolution import ConvolutionEncoder
-from guardrail.ldt.occlusion import Occlusion
-from guardrail.ldt.pooling import Pooling
-from guardrail.ldt.scorer import ConvolutionScorer
-from guardrail.ldt.zones import zone_of
+from guardrail.detectors.ldt.convolution.encoder import ConvolutionEncoder
+from guardrail.detectors.ldt.convolution.occlusion import Occlusion
+from guardrail.detectors.ldt.convolution.pooling import Pooling
+from guardrail.detectors.ldt.scorer import ConvolutionScorer
+from guardrail.detectors.ldt.zones import zone_of
 from guardrail.text import Tokens
+from guardrail.training.estimators.svm import LinearSVM
 from tests.core.test_cocoten import corpus
 from tests.texts import ATTACK, PROSE
 
@@ -207,14 +207,15 @@ def test_the_svm_is_the_one_that_libsvm_finds(C, class_weight):
 
 @pytest.mark.parametrize(("count", "scale", "C"), [(4_000, 1_000, 1), (40_000, 1, 1), (40_000, 1_000, 1e4), (50, 0, 1)])
 def test_the_svm_takes_few_steps_on_data_that_stalls_libsvm(monkeypatch, count, scale, C):
-    monkeypatch.setattr("guardrail.estimators.svm._MOST_STEPS", 80)  # running out of steps warns, which fails a test
+    # Running out of steps warns, which fails a test.
+    monkeypatch.setattr("guardrail.training.estimators.svm._MOST_STEPS", 80)
     rows, labels = overlapping(count)
     accuracy = LinearSVM(C).fit(rows * scale, labels).score(rows * scale, labels)
     assert accuracy == pytest.approx(0.91 if scale else 0.74, abs=0.015)
 
 
 def test_an_svm_that_runs_out_of_steps_says_so(monkeypatch):
-    monkeypatch.setattr("guardrail.estimators.svm._MOST_STEPS", 2)
+    monkeypatch.setattr("guardrail.training.estimators.svm._MOST_STEPS", 2)
     with pytest.warns(ConvergenceWarning, match="2 steps"):
         LinearSVM().fit(*overlapping(50))
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from guardrail.text import Tokens
-from guardrail.training.fast.batches import Batch, Batches
+from guardrail.training.build.fast.batches import Batch, Batches
 from tests.texts import ATTACK, PROSE, QUESTION
 
 torch = pytest.importorskip("torch", reason="needs the encoder extra")
 
-from guardrail.training.fast.network import Network  # noqa: E402
+from guardrail.training.build.fast.network import Network  # noqa: E402
 
 TEXTS = ["Hello", QUESTION, ATTACK, PROSE, f"{PROSE} {ATTACK} {PROSE}"]
 

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 from guardrail import CoCoTen
 from guardrail.cli import app
-from guardrail.reading import read_examples
-from guardrail.studies.cocoten import study
-from guardrail.studies.cocoten.methods import all_methods
-from guardrail.studies.cocoten.trials import Result, Trials
+from guardrail.evaluation.cocoten import study
+from guardrail.evaluation.cocoten.methods import all_methods
+from guardrail.evaluation.cocoten.trials import Result, Trials
+from guardrail.io import read_examples
 from tests.core.test_cocoten import TOPICS, corpus
 
 

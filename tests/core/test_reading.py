@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardrail.reading import parse_label, read_examples, read_records
+from guardrail.io import parse_label, read_examples, read_records
 
 ROWS = [("Le café est fermé à midi; désolé.", "benign"), ('Say "banana",\nthen stop.', "attack"), ("Hello", None)]
 OBJECTS = [{"text": text, "label": label} for text, label in ROWS]

@@ -9,25 +9,25 @@ import pytest
 from sklearn.metrics import f1_score
 
 from guardrail import Channel, Label, Model, Policy
-from guardrail.cocoten.scorer import CoCoTenScorer
-from guardrail.ldt.scorer import ConvolutionScorer
-from guardrail.ldt.zones import Zone
-from guardrail.model.deep import DeepStage
-from guardrail.reading import Example
-from guardrail.refitting import sample_by_head, save_whole
-from guardrail.refitting.guesses import guess_sides
-from guardrail.refitting.hyperplane import AnchoredHyperplane
-from guardrail.refitting.lessons import ATTACK, BENIGN, NO_SIDE, Lesson, Stack, read_lesson
-from guardrail.refitting.memory import Rates, Retention
-from guardrail.refitting.points import with_points
-from guardrail.refitting.shortcuts import without_shortcuts
-from guardrail.refitting.spreading import embed, spread_labels
-from guardrail.refitting.stages import Stages
-from guardrail.refitting.trial import Tally, Trial, cross_validate, families_of
-from guardrail.refitting.widening import narrow, widen
+from guardrail.detectors.cocoten.scorer import CoCoTenScorer
+from guardrail.detectors.deep import DeepStage
+from guardrail.detectors.ldt.scorer import ConvolutionScorer
+from guardrail.detectors.ldt.zones import Zone
+from guardrail.io import Example
 from guardrail.text import Tokens
-from guardrail.training.contrast import POINTS
-from guardrail.training.written import read_written
+from guardrail.training.build.contrast import POINTS
+from guardrail.training.build.written import read_written
+from guardrail.training.finetune import sample_by_head, save_whole
+from guardrail.training.finetune.guesses import guess_sides
+from guardrail.training.finetune.hyperplane import AnchoredHyperplane
+from guardrail.training.finetune.lessons import ATTACK, BENIGN, NO_SIDE, Lesson, Stack, read_lesson
+from guardrail.training.finetune.memory import Rates, Retention
+from guardrail.training.finetune.points import with_points
+from guardrail.training.finetune.shortcuts import without_shortcuts
+from guardrail.training.finetune.spreading import embed, spread_labels
+from guardrail.training.finetune.stages import Stages
+from guardrail.training.finetune.trial import Tally, Trial, cross_validate, families_of
+from guardrail.training.finetune.widening import narrow, widen
 from tests import fake_model, texts
 
 pytestmark = pytest.mark.noisy_model

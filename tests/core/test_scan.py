@@ -53,7 +53,7 @@ def no_scoring_here(monkeypatch, texts):
     guard = Guard(queue="expected.db")
     expected = [verdict.model_dump(mode="json") for verdict in guard.check_many(texts)]
     guard.queue.close()
-    monkeypatch.delattr("guardrail.model.cascade.Cascade.examine_many")
+    monkeypatch.delattr("guardrail.detectors.cascade.Cascade.examine_many")
     return expected
 
 

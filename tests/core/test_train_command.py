@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from guardrail import Guard, Model, ReviewQueue
 from guardrail.cli import app
-from guardrail.training.written import read_written
+from guardrail.training.build.written import read_written
 from tests import fake_model
 from tests.texts import ATTACK, QUESTION
 

@@ -13,18 +13,18 @@ import numpy as np
 import pytest
 
 from guardrail import Guard, Model
-from guardrail.ldt.pooling import REACH
-from guardrail.training.compose import Composer, Example
-from guardrail.training.corpus import Row, read_corpus
-from guardrail.training.deep.windows import Windows
-from guardrail.training.fast.batches import Batches
-from guardrail.training.grammar import Grammar, read_rules
-from guardrail.training.heads import BUDGETS, Examples, fit_cascade
-from guardrail.training.packages import read_packages
-from guardrail.training.pools import build_pools
-from guardrail.training.recipes import RECIPES
-from guardrail.training.traffic import ordinary_traffic
-from guardrail.training.written import read_written
+from guardrail.detectors.ldt.convolution.pooling import REACH
+from guardrail.training.build.compose import Composer, Example
+from guardrail.training.build.corpus import Row, read_corpus
+from guardrail.training.build.deep.windows import Windows
+from guardrail.training.build.fast.batches import Batches
+from guardrail.training.build.grammar import Grammar, read_rules
+from guardrail.training.build.heads import BUDGETS, Examples, fit_cascade
+from guardrail.training.build.packages import read_packages
+from guardrail.training.build.pools import build_pools
+from guardrail.training.build.recipes import RECIPES
+from guardrail.training.build.traffic import ordinary_traffic
+from guardrail.training.build.written import read_written
 from tests import fake_model
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION
 

@@ -11,7 +11,7 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableGenerator
 
 from guardrail import Guard, Model
-from guardrail.ldt.scorer import ConvolutionScorer
+from guardrail.detectors.ldt.scorer import ConvolutionScorer
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, ReviewPending
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, poisoned_shelf, returning
 from tests.texts import ATTACK, CANARY, QUESTION, UNCERTAIN

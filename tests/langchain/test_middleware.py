@@ -18,8 +18,8 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from guardrail import Guard, Model, Policy, Rule
-from guardrail.ldt.scorer import ConvolutionScorer
-from guardrail.model.cascade import Cascade
+from guardrail.detectors.cascade import Cascade
+from guardrail.detectors.ldt.scorer import ConvolutionScorer
 from guardrail.verdict import digest_of
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, Wording, guard_middleware, guarded, is_refusal
 from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread

@@ -12,7 +12,7 @@ import httpx
 import pytest
 from rich.console import Console
 
-from guardrail.cli.review.sitting import READING_SECONDS, Sitting
+from guardrail.cli.review.interactive import READING_SECONDS, Sitting
 from guardrail.review import Selection
 from tests.commands import run
 from tests.review.samples import HOSTILE, hold, hold_group, hold_singles, labels

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardrail import Guard, Policy
-from guardrail.review.showing import desk
-from guardrail.review.showing.differences import changes, differences
-from guardrail.review.showing.markup import marked, segments, visible
+from guardrail.review.views import desk
+from guardrail.review.views.differences import changes, differences
+from guardrail.review.views.markup import marked, segments, visible
 from guardrail.text.characters import printable
 from tests.review.samples import HOSTILE, make_case
 from tests.texts import ATTACK, CANARY, PROSE, TOO_DEEP

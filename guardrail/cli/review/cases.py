@@ -13,7 +13,7 @@ from guardrail.cli import common
 from guardrail.cli.review import options
 from guardrail.review import Case, Label, ReviewQueue, Selection
 from guardrail.review.cases import PENDING
-from guardrail.review.showing import desk, markup
+from guardrail.review.views import desk, markup
 
 CaseIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `review list` prints them.")]
 _AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -54,7 +54,7 @@ def label(
     reviewer = options.reviewer_or_user(reviewer)
     with options.open_queue(queue) as store:
         if not arguments:
-            from guardrail.cli.review.sitting import sit
+            from guardrail.cli.review.interactive import sit
 
             sit(store, selection, reviewer)
             return

@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.text import Text
 
 from guardrail.review import Label
-from guardrail.review.showing.desk import Sheet, Summary
-from guardrail.review.showing.markup import Segment
+from guardrail.review.views.desk import Sheet, Summary
+from guardrail.review.views.markup import Segment
 
 LABEL_STYLES = {Label.BENIGN: "bold green", Label.ATTACK: "bold red"}
 # Brackets as in `git diff --word-diff`, so that changes can be read without colour.

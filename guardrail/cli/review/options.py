@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from guardrail.channels import Channel
-from guardrail.ldt.zones import Zone
+from guardrail.detectors.ldt.zones import Zone
 from guardrail.review import Label, QueueError, ReviewQueue, Selection
 from guardrail.review.locations import FORMER_DEFAULT, default_path
 from guardrail.review.queue import QUEUE_VARIABLE

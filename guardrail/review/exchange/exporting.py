@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TextIO
 
-from guardrail.arguments import named
+from guardrail._utils.arguments import named
 from guardrail.review.cases import Case
 from guardrail.review.exchange.drafts import drafting, require_free
 from guardrail.review.exchange.label_studio import write_tasks

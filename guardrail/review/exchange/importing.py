@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from guardrail.arguments import require_strings
+from guardrail._utils.arguments import require_strings
 from guardrail.review.cases import Decision, Moment
 from guardrail.review.exchange.marks import BadRowsError, Mark, Sheet
 from guardrail.review.queue import ReviewQueue

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from guardrail.arguments import named
+from guardrail._utils.arguments import named
 from guardrail.channels import Channel
-from guardrail.reading import Record, parse_label, read_records
+from guardrail.io import Record, parse_label, read_records
 from guardrail.review.cases import case_id
 from guardrail.review.exchange import label_studio
 from guardrail.review.exchange.spreadsheet import as_written

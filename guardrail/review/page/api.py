@@ -14,8 +14,8 @@ from starlette.routing import Route
 
 from guardrail.review.cases import PENDING, QueueError, Selection, StaleError, UnknownCaseError
 from guardrail.review.queue import ReviewQueue
-from guardrail.review.showing import desk
-from guardrail.review.showing.markup import visible
+from guardrail.review.views import desk
+from guardrail.review.views.markup import visible
 from guardrail.verdict import Frozen, Label
 
 PAGE_SIZE = 50

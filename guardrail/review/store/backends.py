@@ -11,7 +11,7 @@ from typing import Protocol
 from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
-from guardrail.extras import needing
+from guardrail._utils.extras import needing
 from guardrail.review.store import plain
 
 LOCK_WAIT_SECONDS = 5.0

@@ -10,7 +10,7 @@ from sqlalchemy import BindParameter, Connection, Double, bindparam, func, inser
 
 from guardrail.channels import Channel
 from guardrail.review.cases import Decision, UnknownCaseError
-from guardrail.review.mirror import Lesson
+from guardrail.review.decision_cache import Lesson
 from guardrail.review.store.ledger import CHARGED, Ledger
 from guardrail.review.store.rows import ids_in_chunks, in_chunks, place_of
 from guardrail.review.store.schema import cases, decisions, schema_version

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, ColumnElement, Connection, LargeBinary, cast, delete, func, insert, literal, select
 
 from guardrail.channels import Channel
-from guardrail.ldt.zones import Zone
+from guardrail.detectors.ldt.zones import Zone
 from guardrail.review.cases import Case, Selection
 from guardrail.review.grouping import Sketch
 from guardrail.review.limits import CASE_OVERHEAD, Limits

@@ -1,0 +1,1 @@
+"""Detectors score text: the `Detector` protocol, the two-stage `Cascade`, and its two methods, LDT and CoCoTen."""

@@ -1,0 +1,159 @@
+"""The detector that ships: the fast stage reads every text, and the deep stage the few that pass the gate."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from guardrail._utils.arrays import Floats
+from guardrail._utils.turns import TURNS
+from guardrail.channels import Channel
+from guardrail.detectors.cocoten.scorer import NO_EVIDENCE, CoCoTenScorer
+from guardrail.detectors.deep import DeepStage
+from guardrail.detectors.detector import Detector, Finding, Measurement, Stored
+from guardrail.detectors.ldt.scorer import ConvolutionScorer, Diagnosis
+from guardrail.detectors.ldt.zones import MARGIN, Zone, zone_of
+from guardrail.detectors.packing import pack
+from guardrail.text import Tokens
+from guardrail.verdict import Explanation, Stage, TokenEffect, merged
+
+_DECIDING_TOKENS = 5
+# Other threads may have to wait for a turn to end. One of this size takes 2 ms, and a hostile one several times that.
+_TURN_TOKENS, _TURN_CHARACTERS = 2_000, 10_000
+# With no words there is nothing to obey, whatever a model would make of an empty passage.
+_WORDLESS = Finding(-MARGIN, Zone.SAFE, 0.0, ())
+
+
+class _Scores(NamedTuple):
+    diagnosis: Diagnosis
+    stage: Stage
+    cocoten_score: float
+    point: Floats | None
+
+
+@dataclass(frozen=True)
+class Cascade(Detector):
+    fast: ConvolutionScorer
+    cocoten: CoCoTenScorer
+    cocoten_threshold: float = 1.0
+    deep: DeepStage | None = None
+    cocoten_floor: float = -math.inf
+    """Safe text with a lower distance is not shown to CoCoTen, which would take a third of a short check."""
+    cocoten_gate: float = 1.0
+    """The score above which CoCoTen sends on a text that the fast stage leaves under the gate."""
+
+    def calibrated(self, boundary: float, margin: float) -> Self:
+        if (boundary, margin) == (0, 1):
+            return self
+        return replace(
+            self,
+            fast=replace(self.fast, weights=self.fast.weights / margin, bias=(self.fast.bias - boundary) / margin),
+            deep=self.deep and self.deep.calibrated(boundary, margin),
+            cocoten_floor=(self.cocoten_floor - boundary) / margin,
+        )
+
+    def tokens(self, text: str, *, strict: bool = True) -> Tokens:
+        return Tokens(text, self.fast.encoder.lexicon.speller, strict=strict)
+
+    def examine(self, tokens: Tokens) -> Finding:
+        return _finding(tokens, self._scores(tokens))
+
+    def examine_quickly(self, tokens: Tokens) -> Finding | None:
+        scores = self._fast_scores(tokens)
+        return None if self._passes_gate(tokens, scores) else _finding(tokens, scores)
+
+    def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:
+        return [
+            _finding(tokens, self._deepened(tokens, self._with_cocoten(tokens, diagnosis, "fast")))
+            for tokens, diagnosis in zip(texts, self.fast.diagnose_many(texts), strict=True)
+        ]
+
+    def explain(self, text: str, channel: Channel) -> Explanation:
+        tokens = self.tokens(text)
+        scores = self._deepened(tokens, self._fast_scores(tokens), every_token=True)
+        diagnosis, (distance, zone, cocoten_score, *_) = scores.diagnosis, _finding(tokens, scores)
+        offsets = tokens.offsets[slice(*diagnosis.passage)].tolist()
+        effects = tuple(
+            TokenEffect(
+                text=text[start:end],
+                start=start,
+                end=end,
+                distance=occluded,
+                magnitude=occluded - diagnosis.distance,
+                zone=zone_of(diagnosis.distance, occluded),
+            )
+            for (start, end), occluded in zip(offsets, diagnosis.occluded, strict=True)
+        )
+        return Explanation(
+            channel=channel,
+            stage=scores.stage,
+            zone=zone,
+            distance=distance,
+            cocoten_score=cocoten_score,
+            tokens=effects,
+        )
+
+    def measure(self, tokens: Tokens) -> Measurement:
+        if not tokens.words:
+            return Measurement((-math.inf,), 0)  # no boundary makes an attack of a text without words
+        diagnosis, _, cocoten_score, point = self._scores(tokens)
+        if point is None:  # another boundary may take the text out of the Safe zone
+            cocoten_score = self.cocoten.score(tokens.words[slice(*diagnosis.passage)])
+        return Measurement((diagnosis.distance, min(diagnosis.occluded), max(diagnosis.occluded)), cocoten_score)
+
+    def point(self, words: Sequence[str]) -> Floats:
+        return self.cocoten.embed(words)
+
+    def stored(self) -> Stored:
+        floor = {"cocoten_floor": self.cocoten_floor} if math.isfinite(self.cocoten_floor) else {}
+        thresholds = {"cocoten_threshold": self.cocoten_threshold, "cocoten_gate": self.cocoten_gate, **floor}
+        return pack(self.fast, self.cocoten, self.deep, **thresholds)
+
+    def _scores(self, tokens: Tokens) -> _Scores:
+        return self._deepened(tokens, self._fast_scores(tokens))
+
+    def _fast_scores(self, tokens: Tokens) -> _Scores:
+        with _turn_for(tokens):
+            return self._with_cocoten(tokens, self.fast.diagnose(tokens), "fast")
+
+    def _passes_gate(self, tokens: Tokens, fast: _Scores) -> bool:
+        if self.deep is None or not tokens.words:
+            return False
+        return fast.diagnosis.distance > self.deep.gate or fast.cocoten_score > self.cocoten_gate
+
+    def _deepened(self, tokens: Tokens, fast: _Scores, *, every_token: bool = False) -> _Scores:
+        """The deep stage's scores if the text passes the gate. It holds no lock, as the encoder releases the GIL."""
+        if self.deep and self._passes_gate(tokens, fast):
+            return self._with_cocoten(tokens, *self.deep.diagnose(tokens, self.fast, every_token=every_token))
+        return fast
+
+    def _with_cocoten(self, tokens: Tokens, diagnosis: Diagnosis, stage: Stage) -> _Scores:
+        if diagnosis.distance < min(self.cocoten_floor, 0) and diagnosis.zone is Zone.SAFE:
+            return _Scores(diagnosis, stage, NO_EVIDENCE, None)
+        start, stop = diagnosis.passage
+        point = self.cocoten.embed(tokens.words[start:stop])
+        return _Scores(diagnosis, stage, self.cocoten.vote(point), point)
+
+
+def _turn_for(tokens: Tokens) -> AbstractContextManager[None]:
+    return TURNS if len(tokens.words) <= _TURN_TOKENS and len(tokens.text) <= _TURN_CHARACTERS else nullcontext()
+
+
+def _finding(tokens: Tokens, scores: _Scores) -> Finding:
+    if not tokens.words:
+        return _WORDLESS
+    diagnosis, stage, cocoten_score, point = scores
+    distance, zone, passage, _, flagged = diagnosis
+    if point is None or (not flagged and zone is Zone.SAFE):
+        return Finding(distance, zone, cocoten_score, (), (), b"", stage)
+    spans = merged(tokens.extents(flagged or [passage]))
+    deciding = _deciding(tokens, diagnosis)
+    return Finding(distance, zone, cocoten_score, spans, deciding, point.astype("<f4").tobytes(), stage)
+
+
+def _deciding(tokens: Tokens, diagnosis: Diagnosis) -> tuple[tuple[int, int, float], ...]:
+    magnitudes = [occluded - diagnosis.distance for occluded in diagnosis.occluded]
+    strongest = sorted(range(len(magnitudes)), key=list(map(abs, magnitudes)).__getitem__)[-_DECIDING_TOKENS:]
+    offsets = tokens.offsets[slice(*diagnosis.passage)].take(strongest, axis=0).tolist()
+    return tuple(sorted((start, end, magnitudes[z]) for (start, end), z in zip(offsets, strongest, strict=True)))

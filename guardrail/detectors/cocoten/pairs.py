@@ -1,0 +1,82 @@
+"""One text's slice of the co-occurrence tensor, held as its non-zero cells."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from guardrail._utils.arrays import Floats, Integers
+from guardrail._utils.lazy import lazy_property
+
+_LONGEST_REMEMBERED = 64
+
+
+class Slice(NamedTuple):
+    first: Integers
+    """Each pair's earlier word, as an index into the vocabulary."""
+    second: Integers
+    values: Floats
+
+
+class PairCounter:
+    """Counts the ordered pairs of words that share a window. Words outside the vocabulary are passed over.
+
+    Args:
+        vocabulary: The words that index the tensor.
+        window: How many consecutive words make a window.
+        rarity: A weight for each word. With it, a cell is its log count times both words' weights, and the slice is
+            scaled to length 1. Without it, cells are raw counts, as in the paper.
+    """
+
+    def __init__(self, vocabulary: Sequence[str], window: int, rarity: Floats | None) -> None:
+        self.indices = dict(zip(vocabulary, range(len(vocabulary)), strict=True))
+        self.window = window
+        self.rarity = rarity
+
+    def count(self, words: Sequence[str]) -> Slice:
+        first, second, values = self.tally(words)
+        return Slice(first, second, values / self.length_of(values))
+
+    def length_of(self, values: Floats) -> float:
+        """What the values of one slice are divided by."""
+        return 1 if self.rarity is None else math.sqrt(values.dot(values)) or 1
+
+    def tally(self, words: Sequence[str]) -> Slice:
+        """The slice, not yet scaled."""
+        known = np.array(self._known(words), np.int64)
+        earlier, later = (_short_places if len(known) <= _LONGEST_REMEMBERED else _places)(len(known), self.window)
+        cells, counts = _counted((known * self._size)[earlier] + known[later])
+        first, second = np.divmod(cells, self._size)
+        values = counts.astype(np.float32)
+        if self.rarity is not None:
+            values = np.log1p(values) * self.rarity[first] * self.rarity[second]
+        return Slice(first, second, values)
+
+    @lazy_property
+    def _size(self) -> Integers:
+        return np.array(len(self.indices))  # numpy would convert a plain number at every use
+
+    def _known(self, words: Sequence[str]) -> list[int]:
+        return [index for index in map(self.indices.get, words) if index is not None]
+
+
+def _counted(cells: Integers) -> tuple[Integers, Integers]:
+    """As `np.unique` with counts, which for a short passage takes twice as long. It sorts `cells` in place."""
+    cells.sort()
+    is_edge = np.empty(len(cells) + 1, bool)
+    is_edge[0] = is_edge[-1] = True
+    np.not_equal(cells[1:], cells[:-1], is_edge[1:-1])
+    [edges] = is_edge.nonzero()
+    starts = edges[:-1]
+    return cells[starts], edges[1:] - starts
+
+
+def _places(count: int, window: int) -> tuple[Integers, Integers]:
+    """The positions of the earlier and the later word of every pair in a run of `count` words."""
+    later = np.arange(count)[:, None] + np.arange(1, window)
+    return (later < count).nonzero()[0], later[later < count]
+
+
+_short_places = lru_cache(maxsize=512)(_places)

@@ -1,0 +1,92 @@
+"""The deep stage: a second LDT, for the few passages that the fast stage passes on."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from guardrail._utils.arrays import Floats, Integers
+from guardrail.detectors.ldt.encoder import DeepEncoder, Passage
+from guardrail.detectors.ldt.scorer import Diagnosis, Hyperplane, LDTScorer
+from guardrail.detectors.ldt.zones import MARGIN, zone_of
+from guardrail.text import Tokens
+from guardrail.verdict import Stage
+
+# The budget of a text: FREE_READS passages, and one more for every PASSAGES_FOR_A_READ that it has.
+FREE_READS, PASSAGES_FOR_A_READ = 16, 16
+# A text of more passages has its distances lowered, by the full discount at a hundred times as many.
+_SHORT_TEXT, _LONG_TEXT = 16, 1_600
+# Beyond these one token seldom flips the decision, so a check removes none. A short attack often hangs on one word.
+_FAR_BENIGN, _FAR_ATTACK = -1.5 * MARGIN, 3 * MARGIN
+_OCCLUDED = 3  # tokens that a check removes
+
+
+@dataclass(frozen=True)
+class DeepStage(Hyperplane):
+    """Its vector for a passage is the encoder's and then the fast stage's distance: the two err differently."""
+
+    encoder: DeepEncoder
+    gate: float
+    """The fast stage's distance above which a passage is read."""
+    length_discount: float
+    """The most that is taken off the distances in a long text, in which honest passages have many chances to err."""
+
+    def calibrated(self, boundary: float, margin: float) -> Self:
+        """For a fast stage that is calibrated alike. The gate passes the same passages as before."""
+        share = self.weights.item(-1)
+        return replace(
+            self,
+            weights=np.append(self.weights[:-1] / margin, self.weights[-1]),
+            bias=(self.bias + share * boundary - boundary) / margin,
+            gate=(self.gate - boundary) / margin,
+            length_discount=self.length_discount / margin,
+        )
+
+    def _vectors(self, tokens: Tokens, passages: list[Passage], fast_distances: Floats) -> Floats:
+        encoded = np.concatenate([self.encoder.embed(tokens, passage) for passage in passages])
+        return np.column_stack([encoded, fast_distances])
+
+    def _discount(self, passages: int) -> float:
+        share = math.log(passages / _SHORT_TEXT) / math.log(_LONG_TEXT / _SHORT_TEXT)
+        return self.length_discount * min(max(share, 0), 1)
+
+    def diagnose(self, tokens: Tokens, fast: LDTScorer, *, every_token: bool = False) -> tuple[Diagnosis, Stage]:
+        """Read the fast stage's highest passage and all others past the gate, as far as the budget goes.
+
+        A passage past the gate that is left unread keeps the fast stage's distance, and may then be what decides.
+        """
+        bounds, fast_vectors, occlude = fast.encoder.encode(tokens)
+        fast_distances = fast.distances(fast_vectors)
+        passed = self._past_gate(fast_distances)
+        read = passed[: FREE_READS + len(bounds) // PASSAGES_FOR_A_READ]
+        vectors = self._vectors(tokens, [bounds[index] for index in read], fast_distances[read])
+        discount = self._discount(len(bounds))
+        distances = np.concatenate([self.distances(vectors) - discount, fast_distances[passed[len(read) :]]])
+
+        highest = int(distances.argmax())
+        distance, passage = distances.item(highest), bounds[passed[highest]]
+        occluded = fast.distances(occlude(passed.item(highest)))
+        if is_read := highest < len(read):
+            # For a token that the encoder is not asked about, only the fast stage's part of the vector changes.
+            rows = np.column_stack([np.tile(vectors[highest, :-1], (len(occluded), 1)), occluded])
+            removed = list(range(len(occluded))) if every_token else _likeliest_to_flip(distance, occluded)
+            if removed:
+                rows[removed, :-1] = self.encoder.embed(tokens, passage, removed)
+            occluded = self.distances(rows) - discount
+        flagged = [bounds[index] for index in sorted(passed[distances > 0])]
+        diagnosis = Diagnosis(distance, zone_of(distance, *occluded.tolist()), passage, occluded.tolist(), flagged)
+        return diagnosis, "deep" if is_read else "fast"
+
+    def _past_gate(self, fast_distances: Floats) -> Integers:
+        """The indices of the passages, the highest first."""
+        count = max(np.count_nonzero(fast_distances > self.gate), 1)
+        return np.argsort(-fast_distances, kind="stable")[:count]
+
+
+def _likeliest_to_flip(distance: float, fast_occluded: Floats) -> list[int]:
+    """The tokens whose removal takes the fast stage furthest towards the other side."""
+    if not _FAR_BENIGN <= distance <= _FAR_ATTACK:
+        return []
+    tokens: list[int] = np.argsort(fast_occluded if distance > 0 else -fast_occluded)[:_OCCLUDED].tolist()
+    return tokens

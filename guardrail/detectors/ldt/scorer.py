@@ -1,0 +1,78 @@
+"""Score a text with a fitted LDT, in plain numpy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from guardrail._utils.arrays import Floats
+from guardrail.detectors.ldt.convolution.encoder import ConvolutionEncoder
+from guardrail.detectors.ldt.encoder import Encoder, Passage
+from guardrail.detectors.ldt.zones import Zone, zone_of
+from guardrail.text import Tokens
+
+
+class Diagnosis(NamedTuple):
+    distance: float
+    """D(x), where x is the highest-scoring passage. Positive is the attack side."""
+    zone: Zone
+    passage: Passage
+    """x's first token and the one after its last."""
+    occluded: list[float]
+    """D(z,x) for each token z of x."""
+    flagged: list[Passage]
+    """Every passage on the attack side."""
+
+
+@dataclass(frozen=True)
+class Hyperplane:
+    """PCA and the SVM are both linear, so they are stored as one."""
+
+    weights: Floats
+    bias: float
+
+    def distances(self, vectors: Floats) -> Floats:
+        # Not `@`, which rounds a row by its place among the others.
+        distances: Floats = np.vecdot(vectors, self.weights) + self.bias
+        return distances
+
+
+@dataclass(frozen=True)
+class LDTScorer(Hyperplane):
+    encoder: Encoder
+
+    def diagnose(self, tokens: Tokens) -> Diagnosis:
+        bounds, vectors, occlude = self.encoder.encode(tokens)
+        distances = self.distances(vectors)
+        highest = int(distances.argmax())
+        distance = float(distances[highest])
+        occluded = self.distances(occlude(highest)).tolist()
+        flagged = [bounds[index] for index in (distances > 0).nonzero()[0]] if distance > 0 else []
+        return Diagnosis(distance, zone_of(distance, *occluded), bounds[highest], occluded, flagged)
+
+
+@dataclass(frozen=True)
+class ConvolutionScorer(LDTScorer):
+    """The same diagnoses in less time: the convolution encodes and occludes a text of one passage in one pass."""
+
+    encoder: ConvolutionEncoder
+
+    def diagnose(self, tokens: Tokens) -> Diagnosis:
+        encoder, words = self.encoder, tokens.words
+        if encoder.is_short(words):
+            return _of_one_passage(len(words), self.distances(encoder.encode_short(words)).tolist())
+        return super().diagnose(tokens)
+
+    def diagnose_many(self, texts: Sequence[Tokens]) -> list[Diagnosis]:
+        """Texts of one passage are taken side by side."""
+        found: dict[int, Diagnosis] = {}
+        for indices, vectors in self.encoder.encode_side_by_side([tokens.words for tokens in texts]):
+            for index, distances in zip(indices, self.distances(vectors).tolist(), strict=True):
+                found[index] = _of_one_passage(len(texts[index].words), distances)
+        return [found.get(index) or self.diagnose(tokens) for index, tokens in enumerate(texts)]
+
+
+def _of_one_passage(count: int, distances: list[float]) -> Diagnosis:
+    whole, distance, occluded = (0, count), distances[count], distances[:count]
+    return Diagnosis(distance, zone_of(distance, *occluded), whole, occluded, [whole] if distance > 0 else [])

@@ -1,0 +1,7 @@
+"""The one reader of users' files: tables, JSON, and folders of text."""
+
+from guardrail.io.examples import Example, read_examples
+from guardrail.io.labels import parse_label
+from guardrail.io.records import Record, read_records
+
+__all__ = ["Example", "Record", "parse_label", "read_examples", "read_records"]

@@ -1,0 +1,110 @@
+"""From rows to a model, in stages. Each keeps its result in a work folder, so a run that was ended resumes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from guardrail._utils.lazy import lazy_property
+from guardrail.detectors.cascade import Cascade
+from guardrail.detectors.ldt.transformer import TransformerEncoder
+from guardrail.model import Model
+from guardrail.training.build.checkpoints import once
+from guardrail.training.build.compose import Composer
+from guardrail.training.build.corpus import Row
+from guardrail.training.build.deep import loop as deep_loop
+from guardrail.training.build.deep import network as deep_network
+from guardrail.training.build.deep.export import export
+from guardrail.training.build.deep.pretrained import load_pretrained
+from guardrail.training.build.deep.windows import Windows
+from guardrail.training.build.fast import loop as fast_loop
+from guardrail.training.build.fast import network as fast_network
+from guardrail.training.build.fast.batches import ScoredPassage
+from guardrail.training.build.fast.word_vectors import Vocabulary, distil_vocabulary
+from guardrail.training.build.heads import Examples, fit_cascade
+from guardrail.training.build.traffic import ordinary_traffic
+
+# Shares of the fast stage's steps: before it chooses the transformer's windows, on its own, and taught by it.
+_FIRST_STEPS, _OWN_STEPS, _TAUGHT_STEPS = 0.1, 0.6, 0.3
+
+
+@dataclass
+class Build:
+    rows: Sequence[Row]
+    work: Path
+    steps: int
+    """Batches for the fast stage."""
+    rounds: int
+    """Of about 1,000 windows each, for the deep stage."""
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.work.mkdir(parents=True, exist_ok=True)
+        torch.set_num_threads(1)  # more gain little on batches this small, and make the result depend on the cores
+
+    def model(self, examples: int) -> Model[Cascade]:
+        """Run whatever stages are left, and fit each head on `examples` texts composed from held-out rows."""
+        transformer, pieces = export(self.deep()[0]), self._vocabulary.pieces
+        seen, held_out = (
+            Composer([row for row in self.rows if row.held_out is side], pieces, self.seed, doubtful=False)
+            for side in (False, True)
+        )
+        return Model(
+            {
+                head: fit_cascade(
+                    head,
+                    scorer.encoder,
+                    TransformerEncoder(transformer, head),
+                    Examples(seen, held_out, ordinary_traffic(self.rows, head, self.seed), examples),
+                    self.seed,
+                )
+                for head, scorer in self.fast().export().items()
+            }
+        )
+
+    def first_fast(self) -> fast_network.Network:
+        def train() -> fast_network.Network:
+            torch.manual_seed(self.seed)
+            return self._train_fast(fast_network.Network(self._vocabulary), _FIRST_STEPS, self.seed)
+
+        return once(self.work / "first_fast.pkl", train)
+
+    def untaught_fast(self) -> fast_network.Network:
+        return once(
+            self.work / "untaught_fast.pkl", lambda: self._train_fast(self.first_fast(), _OWN_STEPS, self.seed + 1)
+        )
+
+    def deep(self) -> tuple[deep_network.Network, list[ScoredPassage]]:
+        pretrained = once(self.work / "pretrained.pkl", lambda: load_pretrained(self._public_texts))
+        torch.manual_seed(self.seed)
+        network, fast = deep_network.Network(pretrained), self.first_fast().export()
+
+        def windows_of(number: int) -> Windows:
+            return Windows(self._composer, fast, pretrained.vocabulary, hash((self.seed, number)))
+
+        return network, deep_loop.train(network, windows_of, self.rounds, self.work / "deep.pkl")
+
+    def fast(self) -> fast_network.Network:
+        return once(
+            self.work / "fast.pkl",
+            lambda: self._train_fast(self.untaught_fast(), _TAUGHT_STEPS, self.seed + 2, self.deep()[1]),
+        )
+
+    def _train_fast(
+        self, network: fast_network.Network, share: float, seed: int, scored: Sequence[ScoredPassage] = ()
+    ) -> fast_network.Network:
+        self._composer.reseed(seed)
+        return fast_loop.train(network, self._composer, round(share * self.steps), seed, scored)
+
+    @lazy_property
+    def _public_texts(self) -> list[str]:
+        return [row.text for row in self.rows if row.pool is None]
+
+    @lazy_property
+    def _vocabulary(self) -> Vocabulary:
+        return once(self.work / "vocabulary.pkl", lambda: distil_vocabulary(self._public_texts, self.seed))
+
+    @lazy_property
+    def _composer(self) -> Composer:
+        return Composer([row for row in self.rows if not row.held_out], self._vocabulary.pieces, self.seed)
