@@ -9,13 +9,13 @@ _EXIT_ERROR, _EXIT_INTERRUPTED = 2, 130
 
 
 def main() -> None:
-    # Python gives None for a stream that was closed, and `print` would then drop the verdicts or mix errors in.
+    # A closed stream is None. `print` would then drop the verdicts silently, or write errors to standard output.
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115 (it stays open)
     if sys.stdout is None:
         print("guardrail: standard output is closed", file=sys.stderr)
         sys.exit(_EXIT_ERROR)
     try:
-        # There is nothing to clean up yet, and a compiled module can turn KeyboardInterrupt into an ImportError.
+        # During the imports, let Ctrl-C kill the process: a compiled module can turn it into an ImportError.
         if (handler := signal.getsignal(signal.SIGINT)) is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         from guardrail.cli import app

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from guardrail.channels import Channel
 from guardrail.detectors.ldt.zones import Zone
-from guardrail.doubt import Doubt
 from guardrail.guard import Guard, Health
-from guardrail.judge import SecondOpinion
+from guardrail.judge import Doubt, SecondOpinion
 from guardrail.model import Model, ModelFileError
 from guardrail.policy import Policy, Rule, Treatment
 from guardrail.review import Case, Label, Limits, QueueError, ReviewQueue, Selection
@@ -47,7 +46,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # The estimators import scikit-learn, scipy and tensorly: seconds of start-up that screening does not need.
+    # The estimators import scikit-learn, scipy and tensorly, which take seconds and which screening does not need.
     if name in ("CoCoTen", "LDT"):
         return getattr(import_module(f"guardrail.training.estimators.{name.lower()}"), name)
     raise AttributeError(f"module 'guardrail' has no attribute {name!r}")

@@ -10,6 +10,8 @@ Head = Literal["prompt", "data", "instructions"]
 
 
 class Channel(StrEnum):
+    """The kind of text that is checked. It selects the model's head and the policy's rule."""
+
     USER = "user"
     """A person's message, or replayed assistant text. Orders are normal."""
     DOCUMENT = "document"

@@ -1,154 +1,438 @@
-"""Rule on a text: the detector's scores, then a reviewer's decision, else the policy and what reviewers have taught."""
+"""The one place where a text gets its action.
+
+A check has six steps. Each step after the first may replace the outcome of those before it.
+
+1. The detector scores the text. A text that cannot be scored is blocked.
+2. The policy's zone table turns the scores into an action.
+3. Reviewers' decisions apply: one on this exact text, or else those on similar texts.
+4. The judge, if there is one, decides an uncertain escalation.
+5. The review queue stores the case. An escalation that it cannot store is blocked.
+6. The outcome becomes a verdict. In monitor mode, the verdict allows the text whatever the outcome is.
+
+Steps 1 to 3 have no side effects, apart from caching scores. Actions are never cached, as decisions change.
+"""
 
 import logging
 import math
-from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, NamedTuple
 
+from guardrail._utils.arguments import require_strings
+from guardrail._utils.cache import LRUCache
 from guardrail._utils.lazy import LazyModule
+from guardrail.channels import HEADS, Channel
 from guardrail.detectors.detector import UNREAD, Detector, Finding
 from guardrail.detectors.ldt.zones import Zone
+from guardrail.judge import Judge, Question
 from guardrail.model import Model
-from guardrail.policy import Reading
-from guardrail.review import ReviewQueue
+from guardrail.policy import Policy, Scoring, Settings
+from guardrail.review import QueueError, ReviewQueue
+from guardrail.review.cases import Case, case_id
 from guardrail.review.decision_cache import Lessons
-from guardrail.ruling import Request, Ruling, as_labelled
+from guardrail.review.excerpts import excerpt
+from guardrail.review.masking import masked
 from guardrail.text import Tokens, TooDeeplyEncodedError
-from guardrail.verdict import Action, Cause, Span
+from guardrail.verdict import REASONS, Action, Cause, Label, Span, Verdict, digest_of
 
 if TYPE_CHECKING:
+    import asyncio
+
     from guardrail.review import learning
 else:
-    learning = LazyModule("guardrail.review.learning")  # start-up is spared it, as there may be no lessons
+    # Many programs need neither, so they are kept out of start-up.
+    asyncio = LazyModule("asyncio")
+    learning = LazyModule("guardrail.review.learning")
 
 logger = logging.getLogger("guardrail")
+# Verdicts have their own logger, which is silent until logging is set up. Failures still reach standard error.
+verdict_logger = logging.getLogger("guardrail.verdicts")
 
-SKIPPED = Ruling(Action.ALLOW, Cause.SKIPPED, UNREAD)
 _CACHED_FINDINGS = 20_000
-_LONGEST_QUICK = 2_000  # characters, which take under a millisecond: less than is gained by a thread
+_MAX_SHORT_TEXT = 2_000  # characters. The fast stage scores these in under a millisecond, so a thread gains nothing.
+_OPTIONAL_STRING = frozenset({str, type(None)})
+_ACTION_FOR = {Label.BENIGN: Action.ALLOW, Label.ATTACK: Action.BLOCK}
 
 
-class Arbiter:
-    """It only reads: nothing is stored, logged or asked here. Scores are cached, never actions."""
+class Origin(NamedTuple):
+    """Where a text came from. `Guard.check` describes the fields."""
 
-    def __init__(self, model: Model[Detector], readings: Iterable[Reading], queue: ReviewQueue | None) -> None:
-        self.detectors = {
-            reading: detector.calibrated(reading.boundary, reading.margin)
-            for reading in readings
-            if (detector := model.detectors.get(reading.head))
+    source: str | None = None
+    scope: str | None = None
+    subject: str | None = None
+    thread: str | None = None
+    run: str | None = None
+
+
+class Request(NamedTuple):
+    """One text to check, with the policy's settings for its channel and source."""
+
+    text: str
+    digest: str
+    channel: Channel
+    origin: Origin
+    record: bool
+    settings: Settings
+
+
+class Outcome(NamedTuple):
+    """What enforcing would do with a text, after the steps so far."""
+
+    action: Action
+    cause: Cause
+    finding: Finding
+    for_review: bool = False
+    case_id: str | None = None
+
+
+_SKIPPED = Outcome(Action.ALLOW, Cause.SKIPPED, UNREAD)
+
+
+def apply_policy(settings: Settings, finding: Finding, model_threshold: float) -> Outcome:
+    """Look up a text's scores in the zone table. `model_threshold` is the model's own threshold for CoCoTen."""
+    row = settings.zones[finding.zone]
+    threshold = model_threshold if settings.cocoten_threshold is None else settings.cocoten_threshold
+    if finding.distance > 0:
+        action = row.attack_side
+        cause = Cause.UNCERTAIN if action is Action.ESCALATE and finding.zone is not Zone.SAFE else Cause.ATTACK
+    elif row.benign_side == "cocoten" and finding.cocoten_score > threshold:
+        action, cause = Action.ESCALATE, Cause.COCOTEN
+    elif row.benign_side in ("allow", "cocoten"):
+        action, cause = Action.ALLOW, Cause.BENIGN
+    else:
+        action, cause = Action(row.benign_side), Cause.UNCERTAIN
+    return Outcome(action, cause, finding, is_queued(settings, action, finding.zone))
+
+
+def is_queued(settings: Settings, action: Action, zone: Zone) -> bool:
+    """Whether the policy makes a review case of a text with this action and zone."""
+    return action is Action.ESCALATE or settings.zones[zone].queue
+
+
+class Engine:
+    """Runs the steps of a check for `Guard` and `Scanner`. Threads, tasks and forks can share it."""
+
+    def __init__(
+        self,
+        model: Model[Detector],
+        policy: Policy,
+        queue: ReviewQueue | None,
+        judge: Judge | None = None,
+        on_verdict: Callable[[Verdict], object] | None = None,
+    ) -> None:
+        self.model, self.queue, self.judge, self._on_verdict = model, queue, judge, on_verdict
+        self.policy = policy.for_model(model.id).with_environment()
+        self._settings = {
+            (channel, source): self.policy.terms(channel, source)
+            for channel in Channel
+            for source in (None, *self.policy.sources)
         }
-        self._learners: dict[Reading, learning.Learner] = {}
-        self._queue = queue
-        self._findings: OrderedDict[tuple[Reading, str], Finding] = OrderedDict()
+        self._detectors = {
+            scoring: detector.calibrated(scoring.boundary, scoring.margin)
+            for scoring in {settings.reading for settings in self._settings.values() if settings.mode != "skip"}
+            if (detector := model.detectors.get(scoring.head))
+        }
+        self._learners: dict[Scoring, learning.Learner] = {}
+        self._findings = LRUCache[tuple[Scoring, str], Finding](_CACHED_FINDINGS)
+        self.policy_problem = None
+        if policy.model != self.policy.model:
+            self.policy_problem = (
+                f"the policy was calibrated for the model {policy.model}, and this one is {model.id}, so its "
+                "boundaries, margins and CoCoTen thresholds are not applied; run guardrail calibrate again"
+            )
+            logger.warning("%s", self.policy_problem)
+        if queue is not None:
+            queue.follow_decisions()
 
-    def recall(self, reading: Reading, digest: str) -> Finding | None:
-        return self._findings.get((reading, digest))
+    def settings_for(self, channel: Channel, source: str | None) -> Settings:
+        return self._settings.get((channel, source)) or self._settings[channel, None]
 
-    def remember(self, request: Request, finding: Finding) -> None:
-        self._findings[request.terms.reading, request.digest] = finding
-        if len(self._findings) > _CACHED_FINDINGS:
-            self._findings.popitem(last=False)
+    def request(self, text: str, channel: Channel | str, origin: Origin, record: bool = True) -> Request:
+        """Validate a caller's arguments. Raises TypeError for a wrong type, and ValueError for an unknown channel."""
+        if not isinstance(text, str):
+            raise TypeError(f"text must be a str, got {type(text).__name__}; decode bytes, or serialise data as JSON")
+        if not _OPTIONAL_STRING.issuperset(map(type, origin)):
+            require_strings(**origin._asdict())
+        channel = Channel(channel)
+        return Request(text, digest_of(text), channel, origin, record, self.settings_for(channel, origin.source))
 
-    def is_quick(self, request: Request) -> bool:
-        """Whether ruling on the text is fit for an event loop. To tell, the fast stage scores a short one."""
-        is_short, reading = len(request.text) <= _LONGEST_QUICK, request.terms.reading
-        if (lessons := self._lessons(request)) and not (is_short and self._learner(request).has_studied(lessons)):
+    # Whole checks
+
+    def check(self, request: Request) -> Verdict:
+        return self._finish(request, self._ask_judge(request, self.assess(request)))
+
+    async def acheck(self, request: Request) -> Verdict:
+        """`check`, with each slow step kept off the event loop."""
+        outcome = self.assess(request) if self._is_quick(request) else await asyncio.to_thread(self.assess, request)
+        if self.judge and request.record and (question := self._question(request, outcome)):
+            outcome = self._apply_opinion(request, outcome, await self.judge.aask(question))
+        if outcome.action is Action.ESCALATE and request.record and self.queue:
+            return await asyncio.to_thread(self._finish, request, outcome)
+        return self._finish(request, outcome)
+
+    def check_batch(self, requests: Sequence[Request]) -> list[Verdict]:
+        """`check` for requests with the same settings. Short texts are scored together, and cases stored together."""
+        outcomes = list(map(self._ask_judge, requests, self.assess_batch(requests)))
+        return list(map(self._publish, requests, self._enqueue(requests, outcomes)))
+
+    def check_unreadable(self, request: Request) -> Verdict:
+        """Apply the policy to content that is not text."""
+        return self._finish_unread(request, request.settings.unreadable, Cause.UNREADABLE)
+
+    def refuse(self, request: Request, cause: Cause) -> Verdict:
+        """Block content that no text could be extracted from."""
+        return self._finish_unread(request, Action.BLOCK, cause)
+
+    def still_allows(self, text: str, channel: Channel, source: str | None, scope: str | None) -> bool:
+        """Whether a text has cached scores and would pass now. Only the judge's cached answers are used."""
+        settings, digest = self.settings_for(channel, source), digest_of(text)
+        if (finding := self._findings.get((settings.reading, digest))) is None or len(text) > settings.max_characters:
             return False
-        if is_short and request.terms.mode != "skip" and not self.recall(reading, request.digest):
-            with suppress(Exception):  # `rule` will meet it again, and block
-                if finding := self.detectors[reading].examine_quickly(self._read(request)):
-                    self.remember(request, finding)
-        return request.terms.mode == "skip" or bool(self.recall(reading, request.digest))
+        # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
+        if settings.mode != "enforce" and channel in (Channel.USER, Channel.TOOL):
+            return True
+        # A shortcut for most texts: the policy allows them outright, and no reviewer's decision could change that.
+        is_safe = finding.distance <= 0 and finding.zone is Zone.SAFE
+        is_allowed = is_safe and settings.zones[Zone.SAFE].benign_side == "allow"
+        if is_allowed and not (self.queue and self.queue.may_overrule(digest, channel, scope)):
+            return True
+        request = Request(text, digest, channel, Origin(source, scope), record=False, settings=settings)
+        outcome = self.assess(request)
+        if self.judge and (question := self._question(request, outcome)):
+            return self.judge.cached_answer(question) is Label.BENIGN
+        return outcome.action is Action.ALLOW
 
-    def rule(self, request: Request) -> Ruling:
-        if request.terms.mode == "skip":
-            return SKIPPED
-        if len(request.text) > request.terms.max_characters:
-            return Ruling(Action.BLOCK, Cause.TOO_LARGE, UNREAD)
+    # Steps 1 to 3: scores, policy and reviewers' decisions
+
+    def assess(self, request: Request) -> Outcome:
+        """The outcome before the judge and the queue. It never raises: any failure blocks the text."""
+        settings = request.settings
+        if settings.mode == "skip":
+            return _SKIPPED
+        if len(request.text) > settings.max_characters:
+            return Outcome(Action.BLOCK, Cause.TOO_LARGE, UNREAD)
         try:
-            finding = self._examine(request)
-            if decided := self.by_reviewer(request, finding):
+            finding = self._score(request)
+            if decided := self._exact_decision(request, finding):
                 return decided
-            ruling = self._by_policy(request, finding)
-            if lessons := self._lessons(request):
-                ruling = self._by_known_attacks(request, lessons, self._by_lessons(request, lessons, ruling))
-            return ruling
+            outcome = apply_policy(settings, finding, self._detectors[settings.reading].cocoten_threshold)
+            if examples := self._reviewed_examples(request):
+                outcome = self._apply_similar_decisions(request, outcome, examples)
+                outcome = self._apply_known_attacks(request, outcome, examples)
+            return outcome
         except TooDeeplyEncodedError:
-            return self.by_reviewer(request, UNREAD) or Ruling(Action.BLOCK, Cause.TOO_DEEP, UNREAD)
+            return self._exact_decision(request, UNREAD) or Outcome(Action.BLOCK, Cause.TOO_DEEP, UNREAD)
         except Exception as error:  # noqa: BLE001 (whatever went wrong, the text was not screened)
-            # Only the type is logged: an exception's message can quote the text.
+            # Only the type is logged, because an exception's message can quote the text.
             logger.error("the detector failed with %s on %s", type(error).__name__, request.digest)
-            return Ruling(Action.BLOCK, Cause.DETECTOR_ERROR, UNREAD)
+            return Outcome(Action.BLOCK, Cause.DETECTOR_ERROR, UNREAD)
 
-    def rule_many(self, requests: Sequence[Request]) -> list[Ruling]:
-        """`rule` for requests under the same terms, with the short texts scored together."""
-        terms = requests[0].terms
-        longest = min(_LONGEST_QUICK, terms.max_characters)
-        short = {each.digest: each for each in requests if len(each.text) <= longest}
-        new = {digest: request for digest, request in short.items() if not self.recall(terms.reading, digest)}
-        if new and terms.mode != "skip":
-            with suppress(Exception):  # then each is scored alone, and only the one that fails is blocked
-                findings = self.detectors[terms.reading].examine_many(list(map(self._read, new.values())))
+    def assess_batch(self, requests: Sequence[Request]) -> list[Outcome]:
+        """`assess` for requests with the same settings. The short texts are first scored together."""
+        settings = requests[0].settings
+        longest = min(_MAX_SHORT_TEXT, settings.max_characters)
+        new = {each.digest: each for each in requests if len(each.text) <= longest and not self._is_scored(each)}
+        if new and settings.mode != "skip":
+            with suppress(Exception):  # `assess` then scores each alone, and blocks only the one that fails
+                findings = self._detectors[settings.reading].examine_many(list(map(self._tokenize, new.values())))
                 for request, finding in zip(new.values(), findings, strict=True):
-                    self.remember(request, finding)
-        return list(map(self.rule, requests))
+                    self.cache_finding(request, finding)
+        return list(map(self.assess, requests))
 
-    def by_reviewer(self, request: Request, finding: Finding) -> Ruling | None:
-        label = self._queue and self._queue.label(request.digest, request.channel, request.origin.scope)
-        return as_labelled(label, Cause.REVIEWER, finding) if label else None
+    def _exact_decision(self, request: Request, finding: Finding) -> Outcome | None:
+        label = self.queue and self.queue.label(request.digest, request.channel, request.origin.scope)
+        return Outcome(_ACTION_FOR[label], Cause.REVIEWER, finding) if label else None
 
-    def _read(self, request: Request) -> Tokens:
-        """Known attacks are looked for here, so that the text need not be split a second time for that."""
-        tokens = self.detectors[request.terms.reading].tokens(request.text)
-        if (lessons := self._lessons(request)) and lessons.has_attacks:
-            self._learner(request).known_attacks(lessons).search(request.digest, tokens)
-        return tokens
+    def _apply_similar_decisions(self, request: Request, outcome: Outcome, examples: Lessons) -> Outcome:
+        """Outside the Safe zone, reviewed texts that resemble this one confirm or replace the policy's action."""
+        if outcome.finding.zone is Zone.SAFE:
+            return outcome
+        action = self._learner(request).settle(examples, request.text, outcome.finding, outcome.action)
+        if action is None:
+            return outcome
+        cause = outcome.cause if action is outcome.action else Cause.LEARNED
+        return Outcome(action, cause, outcome.finding, for_review=action is Action.ESCALATE)
 
-    def _examine(self, request: Request) -> Finding:
-        key = request.terms.reading, request.digest
-        # Each step on the cache is atomic. At worst two threads score the same text.
-        if (finding := self._findings.pop(key, None)) is None:
-            finding = self.detectors[request.terms.reading].examine(self._read(request))
-        if not math.isfinite(finding.distance):
-            raise FloatingPointError
-        self.remember(request, finding)
-        return finding
-
-    def _by_policy(self, request: Request, finding: Finding) -> Ruling:
-        terms = request.terms
-        action, cause = terms.decide(finding, self.detectors[terms.reading].cocoten_threshold)
-        return Ruling(action, cause, finding, terms.queues(action, finding.zone))
-
-    def _by_lessons(self, request: Request, lessons: Lessons, ruling: Ruling) -> Ruling:
-        action, finding = ruling.action, ruling.finding
-        if finding.zone is Zone.SAFE:
-            return ruling
-        taught = self._learner(request).settle(lessons, request.text, finding, action)
-        if taught is None:
-            return ruling
-        if taught is action:
-            return ruling._replace(for_review=action is Action.ESCALATE)
-        return Ruling(taught, Cause.LEARNED, finding, for_review=taught is Action.ESCALATE)
-
-    def _by_known_attacks(self, request: Request, lessons: Lessons, ruling: Ruling) -> Ruling:
-        if ruling.action is not Action.ALLOW or not lessons.has_attacks:
-            return ruling
-        attacks, detector = self._learner(request).known_attacks(lessons), self.detectors[request.terms.reading]
+    def _apply_known_attacks(self, request: Request, outcome: Outcome, examples: Lessons) -> Outcome:
+        """In any zone, stop an allowed text that contains a copy of a reviewed attack."""
+        if outcome.action is not Action.ALLOW or not examples.has_attacks:
+            return outcome
+        attacks, detector = self._learner(request).known_attacks(examples), self._detectors[request.settings.reading]
         action = attacks.actions.get(request.digest) or attacks.search(request.digest, detector.tokens(request.text))
         if action is Action.ALLOW:
-            return ruling
-        # The detector's passage need not be the one that matched, and a reviewer must see that one.
-        finding = ruling.finding._replace(spans=(Span(start=0, end=len(request.text)),))
-        return Ruling(action, Cause.LEARNED, finding, for_review=action is Action.ESCALATE)
+            return outcome
+        # The copy may lie outside the detector's passage, so the reviewer is shown the whole text.
+        finding = outcome.finding._replace(spans=(Span(start=0, end=len(request.text)),))
+        return Outcome(action, Cause.LEARNED, finding, for_review=action is Action.ESCALATE)
 
-    def _lessons(self, request: Request) -> Lessons | None:
-        if self._queue is None or not request.terms.learning or request.terms.mode == "skip":
+    # Step 4: the judge
+
+    def _ask_judge(self, request: Request, outcome: Outcome) -> Outcome:
+        if self.judge and request.record and (question := self._question(request, outcome)):
+            return self._apply_opinion(request, outcome, self.judge.ask(question))
+        return outcome
+
+    def _question(self, request: Request, outcome: Outcome) -> Question | None:
+        """What to ask the judge, if anything. A policy can escalate the Safe zone, but the detector is sure of that."""
+        if outcome.action is not Action.ESCALATE or outcome.finding.zone is Zone.SAFE:
             return None
-        return self._queue.lessons(request.channel, request.origin.scope)
+        scoring = request.settings.reading
+        # A policy can change the head in only one way: to that of instructions, for a source that may give orders.
+        channel = request.channel if scoring.head == HEADS[request.channel] else Channel.INSTRUCTIONS
+        scope, spans = request.origin.scope, outcome.finding.spans
+        return Question(request.text, request.digest, channel, scope, spans, self._detectors[scoring])
+
+    def _apply_opinion(self, request: Request, outcome: Outcome, opinion: Label | None) -> Outcome:
+        if decided := self._exact_decision(request, outcome.finding):  # a reviewer decided while the judge ran
+            return decided
+        if opinion is None:
+            return outcome
+        return Outcome(_ACTION_FOR[opinion], Cause.SECOND_OPINION, outcome.finding, for_review=True)
+
+    # Steps 5 and 6: the review queue and the verdict
+
+    def _finish(self, request: Request, outcome: Outcome) -> Verdict:
+        if outcome.for_review:
+            [outcome] = self._enqueue([request], [outcome])
+        return self._publish(request, outcome)
+
+    def _finish_unread(self, request: Request, action: Action, cause: Cause) -> Verdict:
+        return self._publish(request, _SKIPPED if request.settings.mode == "skip" else Outcome(action, cause, UNREAD))
+
+    def _enqueue(self, requests: Sequence[Request], outcomes: list[Outcome]) -> list[Outcome]:
+        """Store the review cases, and return the outcomes that follow from the queue's answers.
+
+        Enforced escalations are written at once, in one transaction. Other cases join the queue's next batch.
+        """
+        if self.queue is None:
+            return outcomes
+        outcomes, held = outcomes.copy(), {}
+        for index, (request, outcome) in enumerate(zip(requests, outcomes, strict=True)):
+            if outcome.for_review and request.record:
+                case = self.case_for(request, outcome)
+                if outcome.action is Action.ESCALATE and request.settings.mode == "enforce":
+                    held[index] = case
+                elif self.queue.note(case):
+                    outcomes[index] = outcome._replace(case_id=case.id)
+        try:
+            admissions = self.queue.hold(*held.values()) if held else {}
+        except QueueError:
+            admissions = {}
+        for index, case in held.items():
+            admission, finding = admissions.get(case.id), outcomes[index].finding
+            if admission is None:
+                outcomes[index] = Outcome(Action.BLOCK, Cause.QUEUE_UNAVAILABLE, finding)
+            elif admission.label:  # the store has a decision that this process has not yet read
+                outcomes[index] = Outcome(_ACTION_FOR[admission.label], Cause.REVIEWER, finding)
+            elif admission.is_stored:
+                outcomes[index] = outcomes[index]._replace(case_id=case.id)
+            else:
+                outcomes[index] = Outcome(Action.BLOCK, Cause.OVER_QUOTA, finding)
+        return outcomes
+
+    def case_for(self, request: Request, outcome: Outcome) -> Case:
+        """A review case. It keeps an allowed text's deciding passage, or a stopped text's flagged ones in context."""
+        now, finding, source = datetime.now(UTC), outcome.finding, request.origin.source
+        return Case(
+            id=case_id(request.digest, request.channel, request.origin.scope),
+            **excerpt(request.text, finding, is_held=outcome.action is not Action.ALLOW),
+            digest=request.digest,
+            channel=request.channel,
+            **request.origin._replace(source=source and masked(source))._asdict(),  # it may be a URL with a key
+            action=outcome.action,
+            cause=outcome.cause,
+            zone=finding.zone,
+            distance=finding.distance,
+            cocoten_score=finding.cocoten_score,
+            point=finding.point,
+            model=self.model.id,
+            first_seen=now,
+            last_seen=now,
+        )
+
+    def _publish(self, request: Request, outcome: Outcome) -> Verdict:
+        """Build the verdict. Unless this is a dry run, log it and pass it to `on_verdict`."""
+        action, cause, finding, _, queued_as = outcome
+        source, scope, subject, _, _ = request.origin
+        verdict = Verdict(
+            action=action if request.settings.mode == "enforce" else Action.ALLOW,
+            would_action=action,
+            cause=cause,
+            reason=REASONS[cause],
+            channel=request.channel,
+            zone=finding.zone,
+            distance=finding.distance,
+            cocoten_score=finding.cocoten_score,
+            spans=() if action is Action.ALLOW else finding.spans,
+            digest=request.digest,
+            case_id=queued_as,
+            stage=finding.stage,
+            source=source,
+            scope=scope,
+            subject=subject,
+        )
+        if not request.record:
+            return verdict
+        if verdict.noteworthy and verdict_logger.hasHandlers():
+            summary = action if verdict.action is action else f"would {action}"
+            details = verdict.channel, cause, verdict.zone, verdict.digest, verdict.case_id
+            verdict_logger.warning("%s: channel=%s cause=%s zone=%s digest=%s case=%s", summary, *details)
+        if self._on_verdict is not None:
+            try:
+                self._on_verdict(verdict)
+            except Exception:
+                logger.exception("on_verdict failed on %s", verdict.digest)
+        return verdict
+
+    # Scoring and caching. Nothing below chooses an action.
+
+    def cache_finding(self, request: Request, finding: Finding) -> None:
+        """Keep a text's scores, which may come from another process, so that `assess` need not compute them."""
+        self._findings.put((request.settings.reading, request.digest), finding)
+
+    def _is_scored(self, request: Request) -> bool:
+        return self._findings.get((request.settings.reading, request.digest)) is not None
+
+    def _score(self, request: Request) -> Finding:
+        key = request.settings.reading, request.digest
+        if (finding := self._findings.get(key)) is None:  # at worst, two threads score the same text
+            finding = self._detectors[request.settings.reading].examine(self._tokenize(request))
+        if not math.isfinite(finding.distance):
+            self._findings.put(key, None)
+            raise FloatingPointError
+        self._findings.put(key, finding)
+        return finding
+
+    def _is_quick(self, request: Request) -> bool:
+        """Whether `assess` is fast enough for an event loop. To find out, the fast stage scores a short text."""
+        if request.settings.mode == "skip":
+            return True
+        is_short, examples = len(request.text) <= _MAX_SHORT_TEXT, self._reviewed_examples(request)
+        if examples and not (is_short and self._learner(request).has_studied(examples)):
+            return False
+        if self._is_scored(request):
+            return True
+        with suppress(Exception):  # `assess` will meet the same error, and block the text
+            detector = self._detectors[request.settings.reading]
+            if is_short and (finding := detector.examine_quickly(self._tokenize(request))):
+                self.cache_finding(request, finding)
+                return True
+        return False
+
+    def _tokenize(self, request: Request) -> Tokens:
+        """Also search the tokens for known attacks. The result is cached, so the text need not be tokenized twice."""
+        tokens = self._detectors[request.settings.reading].tokens(request.text)
+        if (examples := self._reviewed_examples(request)) and examples.has_attacks:
+            self._learner(request).known_attacks(examples).search(request.digest, tokens)
+        return tokens
+
+    def _reviewed_examples(self, request: Request) -> Lessons | None:
+        if self.queue is None or not request.settings.learning:
+            return None
+        return self.queue.lessons(request.channel, request.origin.scope)
 
     def _learner(self, request: Request) -> "learning.Learner":
-        if (reading := request.terms.reading) not in self._learners:
-            self._learners[reading] = learning.Learner(self.detectors[reading])
-        return self._learners[reading]
+        if (scoring := request.settings.reading) not in self._learners:
+            self._learners[scoring] = learning.Learner(self._detectors[scoring])
+        return self._learners[scoring]

@@ -1,26 +1,30 @@
-"""Ask for second opinions: apart from the caller's run, within a time limit, and once for each text."""
+"""Second opinions: what the user's function is shown, and how it is called.
+
+The function runs in its own thread, with a time limit, and once for each text. The engine applies its answer.
+"""
 
 import inspect
 import logging
 import os
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from guardrail._utils.arguments import named
+from guardrail._utils.cache import LRUCache
 from guardrail._utils.lazy import LazyModule
 from guardrail.channels import Channel
-from guardrail.detectors.detector import Detector, Finding
-from guardrail.detectors.ldt.zones import Zone
-from guardrail.doubt import Doubt, show
-from guardrail.review import Label
+from guardrail.detectors.detector import Detector
 from guardrail.review.cases import case_id
-from guardrail.verdict import Action
+from guardrail.text import Tokens
+from guardrail.text.characters import is_hidden
+from guardrail.text.folding import fold
+from guardrail.verdict import Label, Span, widened
 
 if TYPE_CHECKING:
     import asyncio
@@ -29,22 +33,42 @@ else:
 
 logger = logging.getLogger("guardrail")
 
-SecondOpinion = Callable[[Doubt], str | Awaitable[str | None] | None]
-"""A function, plain or asynchronous, that answers "benign", "attack", or None to leave the text to people."""
-
-MOST_CALLS = 64  # at once, overdue ones included: a thread cannot be stopped, so each of those keeps its own
-_REMEMBERED_ANSWERS = 20_000
+MAX_CALLS = 64  # at once. Calls that have timed out count too, because their threads cannot be stopped.
+MAX_SHOWN = 12_000  # characters
+_CACHED_ANSWERS = 20_000
 _LOOP_CHECK_SECONDS = 1.0
+_CONTEXT_CHARACTERS = 500
+_GAP = "\n[...]\n"
+_DECODED_HEADER = "\n\n[The same with encodings and disguises undone, in lower case and with each digit as 0:]\n"
 
 
-class Referral(NamedTuple):
-    """An escalated text, as the guard hands it over."""
+@dataclass(frozen=True)
+class Doubt:
+    """The argument of a second opinion: a text that the detector is not sure of."""
+
+    text: str = field(repr=False)
+    """The whole text or, if it is long, every flagged passage with its context. Treat it as hostile.
+
+    Invisible characters are written as escapes. If anything is hidden or encoded, the decoded words follow.
+    """
+    channel: Channel
+    """The channel to judge it by. This is `instructions` for a source that the policy lets give orders."""
+    scope: str | None
+    """The tenant."""
+
+
+SecondOpinion = Callable[[Doubt], str | Awaitable[str | None] | None]
+"""A function, sync or async, that returns "benign", "attack", or None to leave the text to a reviewer."""
+
+
+class Question(NamedTuple):
+    """An escalated text, as the engine passes it. The judge's thread makes a `Doubt` of it, which can be slow."""
 
     text: str
     digest: str
     channel: Channel
     scope: str | None
-    finding: Finding
+    flagged: Sequence[Span]
     detector: Detector
 
     @property
@@ -52,8 +76,14 @@ class Referral(NamedTuple):
         return case_id(self.digest, self.channel, self.scope)
 
 
+class _Answer(NamedTuple):
+    """Wraps a label, so that the cache can tell an answer of None from no answer."""
+
+    label: Label | None
+
+
 class _Call:
-    """One call of the opinion. All who check its text meanwhile wait for the same answer, until the same moment."""
+    """One running call of the opinion. Concurrent checks of the same text share its answer and its deadline."""
 
     def __init__(self, timeout: float) -> None:
         self._deadline = time.monotonic() + timeout
@@ -68,67 +98,64 @@ _current_call: ContextVar[_Call | None] = ContextVar("guardrail_opinion", defaul
 
 
 def is_giving_opinion() -> bool:
-    """Whether this code runs inside a second opinion. A task that one leaves behind does not."""
+    """Whether the caller runs inside a second opinion. False in a task that outlives the opinion that started it."""
     call = _current_call.get()
     return call is not None and not call.answer.done()
 
 
-def is_doubtful(action: Action, finding: Finding) -> bool:
-    """A policy can escalate the Safe zone too, but not because the detector is unsure."""
-    return action is Action.ESCALATE and finding.zone is not Zone.SAFE
+class Judge:
+    """Calls a second opinion and caches its answers. Every failure is logged, and answered with None.
 
-
-class Opinions:
-    """A guard's second opinion and its answers so far. Every failure is logged, and answered with None.
-
-    Each step on the two dictionaries is atomic, so there is no lock for a fork to inherit.
+    Each operation on the cache and on the running calls is atomic, so there is no lock for a fork to inherit.
     """
 
     def __init__(self, opinion: SecondOpinion, timeout: float) -> None:
         _require_opinion(opinion)
         self.opinion = opinion
         self._timeout = timeout
-        self._answers: OrderedDict[str, Label | None] = OrderedDict()
-        # By process, because a forked child has none of its parent's threads.
+        self._answers = LRUCache[str, _Answer](_CACHED_ANSWERS)
+        # Keyed by process id, because a forked child has none of its parent's threads.
         self._calls: dict[int, dict[str, _Call]] = {}
 
-    def remembered(self, referral: Referral) -> Label | None:
-        key = referral.key
-        with suppress(KeyError):
-            self._answers.move_to_end(key)
-        return self._answers.get(key)
+    def cached_answer(self, question: Question) -> Label | None:
+        answer = self._answers.get(question.key)
+        return answer.label if answer else None
 
-    def ask(self, referral: Referral) -> Label | None:
-        if (call := self._call(referral, None)) is None:
-            return self.remembered(referral)
-        try:
+    def ask(self, question: Question) -> Label | None:
+        if (call := self._start_or_join(question, None)) is None:
+            return self.cached_answer(question)
+        with self._logging_timeout(question):
             return call.answer.result(call.seconds_left())
-        except TimeoutError:
-            _log_failure(referral, f"took more than {self._timeout:g} seconds")
-            return None
+        return None
 
-    async def aask(self, referral: Referral) -> Label | None:
-        if (call := self._call(referral, asyncio.get_running_loop())) is None:
-            return self.remembered(referral)
+    async def aask(self, question: Question) -> Label | None:
+        if (call := self._start_or_join(question, asyncio.get_running_loop())) is None:
+            return self.cached_answer(question)
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(call.answer), call.seconds_left())
+            with self._logging_timeout(question):
+                return await asyncio.wait_for(asyncio.wrap_future(call.answer), call.seconds_left())
         except asyncio.CancelledError:
-            # No case will be queued, and a remembered answer would let the text pass as an old turn without one.
-            call.answer.add_done_callback(lambda _: self._answers.pop(referral.key, None))
+            # No case will be queued. With a cached answer, `still_allows` would later pass the text without one.
+            call.answer.add_done_callback(lambda _: self._answers.put(question.key, None))
             raise
-        except TimeoutError:
-            _log_failure(referral, f"took more than {self._timeout:g} seconds")
-            return None
+        return None
 
-    def _call(self, referral: Referral, loop: "asyncio.AbstractEventLoop | None") -> _Call | None:
-        """The call to wait for, if there is a need and room for one."""
-        key, calls, new = referral.key, self._calls.setdefault(os.getpid(), {}), _Call(self._timeout)
-        if key in self._answers or is_giving_opinion():
+    @contextmanager
+    def _logging_timeout(self, question: Question) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            _log_failure(question, f"took more than {self._timeout:g} seconds")
+
+    def _start_or_join(self, question: Question, loop: "asyncio.AbstractEventLoop | None") -> _Call | None:
+        """Return the call to wait for, or None if the answer is cached or the opinion cannot be called now."""
+        key, calls, new = question.key, self._calls.setdefault(os.getpid(), {}), _Call(self._timeout)
+        if self._answers.get(key) or is_giving_opinion():
             return None
         if (call := calls.setdefault(key, new)) is not new:
             if call.seconds_left():
                 return call
-            _log_failure(referral, "has not returned from an earlier call")
+            _log_failure(question, "has not returned from an earlier call")
             return None
 
         def finish(label: Label | None) -> None:
@@ -140,51 +167,50 @@ class Opinions:
 
         def work() -> None:
             _current_call.set(call)
-            finish(self._answer(referral, call, loop))
+            finish(self._answer(question, call, loop))
 
-        if key in self._answers:  # a call has ended since the first look
-            finish(self.remembered(referral))
-        elif len(calls) > MOST_CALLS:
-            _log_failure(referral, f"is busy with {MOST_CALLS} other texts")
+        if self._answers.get(key):  # another call has finished since the check above
+            finish(self.cached_answer(question))
+        elif len(calls) > MAX_CALLS:
+            _log_failure(question, f"is busy with {MAX_CALLS} other texts")
             finish(None)
         else:
             try:
-                # An empty context leaves the run's callbacks and config behind. A pool would be waited for at exit.
+                # An empty context keeps the caller's callbacks and config out. A pool's threads would delay exit.
                 threading.Thread(target=Context().run, args=[work], name="guardrail-opinion", daemon=True).start()
             except RuntimeError:
-                _log_failure(referral, "could not be given a thread")
+                _log_failure(question, "could not be given a thread")
                 finish(None)
         return call
 
-    def _answer(self, referral: Referral, call: _Call, loop: "asyncio.AbstractEventLoop | None") -> Label | None:
+    def _answer(self, question: Question, call: _Call, loop: "asyncio.AbstractEventLoop | None") -> Label | None:
         try:
-            answer = self._consult(referral, call, loop)
+            answer = self._call_opinion(question, call, loop)
             if not call.seconds_left():
                 return None
             if not (answer is None or (isinstance(answer, str) and answer in tuple(Label))):
-                _log_failure(referral, f"gave a {type(answer).__name__} other than 'benign', 'attack' or None")
+                _log_failure(question, f"gave a {type(answer).__name__} other than 'benign', 'attack' or None")
                 return None
         except BaseException as error:  # noqa: BLE001 (nothing above this thread could handle it)
             if call.seconds_left():
-                # Only the type is logged: an exception's message can quote the text.
-                _log_failure(referral, f"failed with {type(error).__name__}")
+                # Only the type is logged, because an exception's message can quote the text.
+                _log_failure(question, f"failed with {type(error).__name__}")
             return None
-        label = self._answers[referral.key] = None if answer is None else Label(answer)
-        if len(self._answers) > _REMEMBERED_ANSWERS:
-            self._answers.popitem(last=False)
+        label = None if answer is None else Label(answer)
+        self._answers.put(question.key, _Answer(label))
         return label
 
-    def _consult(self, referral: Referral, call: _Call, loop: "asyncio.AbstractEventLoop | None") -> object:
-        tokens = referral.detector.tokens(referral.text)
-        if (text := show(tokens, referral.finding.spans)) is None:
-            _log_failure(referral, "was not asked, as the flagged passages are too long to show")
+    def _call_opinion(self, question: Question, call: _Call, loop: "asyncio.AbstractEventLoop | None") -> object:
+        tokens = question.detector.tokens(question.text)
+        if (text := _excerpt(tokens, question.flagged)) is None:
+            _log_failure(question, "was not asked, as the flagged passages are too long to show")
             return None
-        answer = self.opinion(Doubt(text, referral.channel, referral.scope))
-        return _awaited(answer, call.seconds_left(), loop) if inspect.isawaitable(answer) else answer
+        answer = self.opinion(Doubt(text, question.channel, question.scope))
+        return _await(answer, call.seconds_left(), loop) if inspect.isawaitable(answer) else answer
 
 
-def _awaited(answer: Awaitable[object], seconds: float, loop: "asyncio.AbstractEventLoop | None") -> object:
-    """On the caller's event loop if there is one, since the clients that the opinion uses belong to that."""
+def _await(answer: Awaitable[object], seconds: float, loop: "asyncio.AbstractEventLoop | None") -> object:
+    """Await an async opinion. Use the caller's event loop if there is one, as the opinion's clients are bound to it."""
     limited = asyncio.wait_for(answer, seconds)
     if loop is None:
         return asyncio.run(limited)
@@ -194,8 +220,33 @@ def _awaited(answer: Awaitable[object], seconds: float, loop: "asyncio.AbstractE
     return result.result(0)
 
 
-def _log_failure(referral: Referral, problem: str) -> None:
-    logger.warning("the second opinion %s, so %s stays escalated", problem, referral.digest)
+def _excerpt(tokens: Tokens, flagged: Sequence[Span]) -> str | None:
+    """The text of a `Doubt`. None if the flagged passages do not all fit: an opinion on some cannot clear all."""
+    whole = [Span(start=0, end=len(tokens.text))]
+    for windows in (whole, widened(flagged, _CONTEXT_CHARACTERS)):
+        written = _GAP.join(tokens.text[window.start : window.end] for window in windows)
+        if not 0 < len(written) <= MAX_SHOWN:
+            continue
+        shown = _escape_hidden(written)
+        if shown != written or _was_decoded(tokens):
+            decoded = (tokens.words_between(window.start, window.end) for window in windows)
+            shown += _DECODED_HEADER + _GAP.join(map(_escape_hidden, decoded))
+        if len(shown) <= MAX_SHOWN:
+            return shown
+    return None
+
+
+def _escape_hidden(text: str) -> str:
+    """A model's tokenizer may drop invisible characters, and its client may refuse a lone surrogate."""
+    return "".join(ascii(c)[1:-1] if is_hidden(c) and c != "\r" else c for c in text)
+
+
+def _was_decoded(tokens: Tokens) -> bool:
+    return "".join(tokens.words) != "".join(fold(tokens.text).split())
+
+
+def _log_failure(question: Question, problem: str) -> None:
+    logger.warning("the second opinion %s, so %s stays escalated", problem, question.digest)
 
 
 def _require_opinion(opinion: object) -> None:
@@ -214,6 +265,7 @@ def _require_opinion(opinion: object) -> None:
 
 
 def require_timeout(seconds: object) -> None:
+    """Raise TypeError or ValueError unless `seconds` is a positive, finite number."""
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):
         raise TypeError(f"second_opinion_timeout must be a number of seconds, got {type(seconds).__name__}")
     if not 0 < seconds <= threading.TIMEOUT_MAX:

@@ -1,4 +1,4 @@
-"""From scores to an action: the zone table, set by channel and by source."""
+"""The policy: a table of actions for each zone, with rules for channels and sources. The engine applies it."""
 
 import json
 import os
@@ -10,9 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
 
 from guardrail.channels import HEADS, Channel, Head
-from guardrail.detectors.detector import Finding
 from guardrail.detectors.ldt.zones import Zone
-from guardrail.verdict import Action, Cause, Frozen
+from guardrail.verdict import Action, Frozen
 
 # Words in a policy file are typed by hand, in any case.
 _ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
@@ -45,7 +44,7 @@ DEFAULT_ZONES = {
 
 
 class Rule(Frozen):
-    """What differs for one channel or one source. Whatever is left unset is inherited."""
+    """Overrides for one channel or one source. The fields are those of `Policy`, and an unset one is inherited."""
 
     mode: Mode | None = None
     zones: Mapping[Zone, Treatment] = {}
@@ -66,44 +65,24 @@ def _expand_mode(rule: Any) -> Any:
 RuleOrMode = Annotated[Rule, BeforeValidator(_expand_mode)]
 
 
-class Reading(NamedTuple):
-    """All that a text's scores depend on, beside the model."""
+class Scoring(NamedTuple):
+    """The settings that a text's scores depend on."""
 
     head: Head
     boundary: float
     margin: float
 
 
-class Terms(NamedTuple):
-    """A policy as it applies to one channel and source."""
+class Settings(NamedTuple):
+    """A policy's settings for one channel and source, with inheritance resolved."""
 
     mode: Mode
-    reading: Reading
+    reading: Scoring
     zones: Mapping[Zone, Treatment]
     cocoten_threshold: float | None
     learning: bool
     max_characters: int
     unreadable: Action
-
-    def decide(self, finding: Finding, model_threshold: float) -> tuple[Action, Cause]:
-        treatment = self.zones[finding.zone]
-        if finding.distance > 0:
-            unsure = treatment.attack_side is Action.ESCALATE and finding.zone is not Zone.SAFE
-            return treatment.attack_side, Cause.UNCERTAIN if unsure else Cause.ATTACK
-        if treatment.benign_side == "cocoten":
-            threshold = model_threshold if self.cocoten_threshold is None else self.cocoten_threshold
-            if finding.cocoten_score > threshold:
-                return Action.ESCALATE, Cause.COCOTEN
-        elif treatment.benign_side != "allow":
-            return Action(treatment.benign_side), Cause.UNCERTAIN
-        return Action.ALLOW, Cause.BENIGN
-
-    def is_sure_to_allow(self, finding: Finding) -> bool:
-        """Whether only a decided attack could stop the text."""
-        return finding.distance <= 0 and finding.zone is Zone.SAFE and self.zones[Zone.SAFE].benign_side == "allow"
-
-    def queues(self, action: Action, zone: Zone) -> bool:
-        return action is Action.ESCALATE or self.zones[zone].queue
 
 
 class Policy(Frozen):
@@ -124,7 +103,7 @@ class Policy(Frozen):
     learning: bool = True
     """Whether reviewers' decisions also settle similar uncertain texts in their scope."""
     max_characters: PositiveInt = 5_000_000
-    """A longer text is blocked unread, never cut short."""
+    """A longer text is blocked unread, never truncated."""
     unreadable: Unreadable = "allow"
     """What happens to content that is not text: images, audio, PDFs, files given by URL. It is always reported."""
     channels: Mapping[Channel, RuleOrMode] = {}
@@ -132,13 +111,13 @@ class Policy(Frozen):
 
     @classmethod
     def strict(cls, **fields: Any) -> Self:
-        """The paper's advice: hold every Insufficient Context case, on either side."""
+        """Return a policy that escalates both sides of the Insufficient Context zone, as the LDT paper advises."""
         hold = Treatment(attack_side=Action.ESCALATE, benign_side="escalate")
         return cls.model_validate(fields | {"zones": {Zone.INSUFFICIENT_CONTEXT: hold, **fields.get("zones", {})}})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a `.toml` or `.json` file whose keys are this class's fields."""
+        """Read a `.toml` or `.json` file whose keys are this class's fields. Raises ValueError if it is not valid."""
         path = Path(path)
         parse = {".toml": tomllib.loads, ".json": json.loads}.get(path.suffix.lower())
         if parse is None:
@@ -152,14 +131,14 @@ class Policy(Frozen):
             raise ValueError(f"{path} is not a valid policy: {error}") from error
 
     def with_environment(self) -> Self:
-        """This policy, switched to monitor mode if GUARDRAIL_MODE says so."""
+        """Return this policy, switched to monitor mode if GUARDRAIL_MODE says so."""
         mode = os.environ.get(MODE_VARIABLE, "").strip().lower() or "enforce"
         if mode not in ("enforce", "monitor"):
             raise ValueError(f"{MODE_VARIABLE} must be 'enforce' or 'monitor', got {mode!r}")
         return self.model_copy(update={"mode": mode}) if mode == "monitor" else self
 
     def for_model(self, model_id: str) -> Self:
-        """This policy, less its boundaries, margins and CoCoTen thresholds if they were set for another model."""
+        """Return this policy, without its boundaries, margins and CoCoTen thresholds if they are another model's."""
         if self.model in (None, model_id):
             return self
         rules = {
@@ -171,7 +150,8 @@ class Policy(Frozen):
         defaults = {name: Policy.model_fields[name].default for name in ("model", *_CALIBRATED)}
         return self.model_copy(update=rules | defaults)
 
-    def terms(self, channel: Channel, source: str | None = None) -> Terms:
+    def terms(self, channel: Channel, source: str | None = None) -> Settings:
+        """Return the settings for a text: the policy's fields, overridden by its channel's and its source's rules."""
         settings: dict[str, Any] = dict(self) | {"may_give_orders": False}
         zones = {**DEFAULT_ZONES, **self.zones}
         for rule in filter(None, (self.channels.get(channel), None if source is None else self.sources.get(source))):
@@ -179,9 +159,9 @@ class Policy(Frozen):
             zones |= rule.zones
         mode: Mode = "monitor" if self.mode == "monitor" and settings["mode"] != "skip" else settings["mode"]
         head = "instructions" if settings["may_give_orders"] and HEADS[channel] == "data" else HEADS[channel]
-        return Terms(
+        return Settings(
             mode,
-            Reading(head, settings["boundary"], settings["margin"]),
+            Scoring(head, settings["boundary"], settings["margin"]),
             zones,
             settings["cocoten_threshold"],
             settings["learning"],

@@ -1,7 +1,7 @@
 """Screen a stream of texts on many cores or machines, in order and in constant memory.
 
-Workers only compute scores. This process applies the policy and reviewers' decisions, and writes the queue. So a
-worker that dies takes no case with it, a batch that is run again queues nothing twice, and no worker needs the queue.
+Workers only compute scores. This process applies the policy and reviewers' decisions, and writes the queue. So
+workers need no access to the queue, a dead worker loses no case, and a batch that is run again queues nothing twice.
 """
 
 import warnings
@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from guardrail._utils.extras import MissingExtraError, needing
 from guardrail.channels import Channel
 from guardrail.detectors.detector import UNREAD, Finding
-from guardrail.guard import Guard
+from guardrail.engine import Engine, Origin, Request
+from guardrail.guard import load_model, load_policy
 from guardrail.policy import Policy
 from guardrail.review import ReviewQueue
-from guardrail.ruling import Origin, Request
 from guardrail.verdict import Verdict
 
 Item = TypeVar("Item")
@@ -27,13 +27,15 @@ Item = TypeVar("Item")
 # Work is counted in characters.
 _WORK_OF_A_CALL = 250
 _WORK_OF_A_BATCH = 200_000
-_WORK_WORTH_WORKERS = 25 * _WORK_OF_A_BATCH  # less is about done by the time that they have started
+_WORK_WORTH_WORKERS = 25 * _WORK_OF_A_BATCH  # less than this is done before workers would have started
 _BATCHES_AHEAD = 64  # for each worker
-_BATCH_SECONDS = 600  # or a cluster that has lost all its workers would be waited on for ever
+_BATCH_SECONDS = 600  # a timeout, in case a cluster loses all its workers
 _CONNECT_SECONDS = 10
 
 
 class Text(NamedTuple):
+    """One text to scan."""
+
     text: str
     channel: Channel
     source: str | None
@@ -48,12 +50,19 @@ Task: TypeAlias = Callable[[], list[Finding | None]]
 Run: TypeAlias = Callable[[Iterable[Task]], Iterator[list[Finding | None]]]
 
 
-class Scanner(Guard):
-    """A guard whose scores can come from other processes."""
+class Scanner:
+    """Checks texts as a `Guard` does, with the scores computed by other processes.
+
+    Args:
+        model: A model's folder, which every worker must be able to read. By default the shipped model.
+        policy: A policy, or the path of a policy file.
+        queue: Where review cases go. None turns the queue off.
+    """
 
     def __init__(self, model: Path | None, policy: Policy | Path | None, queue: ReviewQueue | None = None) -> None:
-        super().__init__(model=model, policy=policy, queue=queue)
+        self._engine = Engine(load_model(model), load_policy(policy), queue)
         self._folder = model and model.absolute()
+        self.model, self.policy = self._engine.model, self._engine.policy
 
     def scan(
         self,
@@ -64,14 +73,22 @@ class Scanner(Guard):
         jobs: int | None = None,
         scheduler: str | None = None,
     ) -> Iterator[list[tuple[Item, Verdict]]]:
-        """Each item with the verdict that `check` gives its text, a batch at a time.
+        """Yield batches of items, in order, each with the verdict that `Guard.check` would give its text.
 
         Args:
+            items: Read lazily, so there may be more than fit in memory.
+            text_of: Returns an item's text, channel and source.
+            scope: The tenant of all the texts.
             jobs: The number of processes. By default one for each core.
-            scheduler: The address of a Dask cluster, to be used in their place.
+            scheduler: The address of a Dask cluster, to use in place of local processes.
+
+        Raises:
+            ChildProcessError: A worker failed.
+            TimeoutError: The cluster did not answer.
+            ValueError: A worker has another model.
         """
         batches = _batched(items, text_of)
-        first = [] if jobs == 1 else _start_of(batches)
+        first = [] if jobs == 1 else _first_batches(batches)
         batches = chain(first, batches)
         if scheduler or _is_worth_workers(first):
             scored = self._scored_by_workers(batches, jobs, scheduler)
@@ -81,21 +98,21 @@ class Scanner(Guard):
             requests = self._requests((text for _, text in batch), scope)
             for request, finding in zip(requests, findings, strict=False):
                 if finding:
-                    self._arbiter.remember(request, finding)
-            verdicts = chain.from_iterable(map(self._check_all, _runs(requests)))
+                    self._engine.cache_finding(request, finding)
+            verdicts = chain.from_iterable(map(self._engine.check_batch, _group_by_settings(requests)))
             yield [(item, verdict) for (item, _), verdict in zip(batch, verdicts, strict=True)]
 
-    def longest(self, channel: Channel, source: str) -> int:
-        """The policy's size limit, in characters."""
-        return self._request("", channel, Origin(source)).terms.max_characters
+    def max_characters(self, channel: Channel, source: str) -> int:
+        """Return the policy's limit on the length of a text."""
+        return self._engine.settings_for(channel, source).max_characters
 
     def score(self, texts: Iterable[Text]) -> list[Finding | None]:
-        """A worker's part of the checks. None stands for a text that was not read."""
-        findings = (ruling.finding for run in _runs(self._requests(texts)) for ruling in self._arbiter.rule_many(run))
-        return [None if finding is UNREAD else finding for finding in findings]
+        """Return each text's scores, or None for a text that was not read. This is what a worker runs."""
+        outcomes = chain.from_iterable(map(self._engine.assess_batch, _group_by_settings(self._requests(texts))))
+        return [None if outcome.finding is UNREAD else outcome.finding for outcome in outcomes]
 
     def _requests(self, texts: Iterable[Text], scope: str | None = None) -> list[Request]:
-        return [self._request(text, channel, Origin(source, scope)) for text, channel, source in texts]
+        return [self._engine.request(text, channel, Origin(source, scope)) for text, channel, source in texts]
 
     def _scored_by_workers(
         self, batches: Iterator[Batch[Item]], jobs: int | None, scheduler: str | None
@@ -110,7 +127,7 @@ class Scanner(Guard):
         with ExitStack() as stack:
             try:
                 run, workers = _cluster(scheduler, stack) if scheduler else _processes(jobs)
-                # Workers would run ahead of a slow consumer without limit, so they are given a stretch at a time.
+                # Submit a limited number of batches at a time, or results would pile up behind a slow consumer.
                 for start in batches:
                     for findings in run(map(task, chain([start], islice(batches, _BATCHES_AHEAD * workers)))):
                         yield sent.popleft(), findings
@@ -122,8 +139,8 @@ class Scanner(Guard):
                 ) from error
 
 
-def _runs(requests: list[Request]) -> Iterator[list[Request]]:
-    return (list(run) for _, run in groupby(requests, key=lambda request: request.terms))
+def _group_by_settings(requests: list[Request]) -> Iterator[list[Request]]:
+    return (list(run) for _, run in groupby(requests, key=lambda request: request.settings))
 
 
 def _batched(items: Iterable[Item], text_of: Callable[[Item], Text]) -> Iterator[Batch[Item]]:
@@ -138,8 +155,8 @@ def _batched(items: Iterable[Item], text_of: Callable[[Item], Text]) -> Iterator
         yield batch
 
 
-def _start_of(batches: Iterator[Batch[Item]]) -> list[Batch[Item]]:
-    """As many batches as it takes to tell whether workers would pay."""
+def _first_batches(batches: Iterator[Batch[Item]]) -> list[Batch[Item]]:
+    """Read just enough batches to tell whether starting workers is worth it."""
     first: list[Batch[Item]] = []
     while not _is_worth_workers(first) and (batch := next(batches, None)):
         first.append(batch)
@@ -151,21 +168,21 @@ def _is_worth_workers(batches: list[Batch[Item]]) -> bool:
 
 
 def _processes(jobs: int | None) -> tuple[Run, int]:
-    """How to run tasks on this machine, and how many run at once."""
+    """Return a function that runs tasks in local processes, and the number of processes."""
     from joblib import Parallel, delayed, effective_n_jobs
 
-    warnings.filterwarnings("ignore", r"\d+ tasks ", module="joblib")  # its advice when the consumer stops early
+    warnings.filterwarnings("ignore", r"\d+ tasks ", module="joblib")  # joblib warns when the consumer stops early
     parallel = Parallel(jobs or -1, return_as="generator", batch_size=1, timeout=_BATCH_SECONDS)
     return lambda tasks: parallel(delayed(task)() for task in tasks), effective_n_jobs(jobs or -1)
 
 
 def _cluster(scheduler: str, stack: ExitStack) -> tuple[Run, int]:
-    """The same for Dask. Through joblib, the tasks of a cluster with one thread would run in this process."""
+    """`_processes` for a Dask cluster. joblib's Dask backend would run a one-thread cluster's tasks in this process."""
     with needing("dask"):
         from distributed import Client
         from distributed.comm.addressing import get_address_host
 
-    get_address_host(scheduler)  # a client that is given a malformed address hangs at exit
+    get_address_host(scheduler)  # validates it: a client with a malformed address hangs at exit
     client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
 
     def answer(future: Any, seconds: int) -> Any:

@@ -1,12 +1,12 @@
-"""What the guard answers."""
+"""The guard's results: verdicts and explanations."""
 
 import hashlib
 import re
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from guardrail._utils.arguments import named
 from guardrail.channels import Channel
@@ -17,6 +17,8 @@ Stage = Literal["fast", "deep"]
 
 
 class Action(StrEnum):
+    """What to do with a text."""
+
     ALLOW = "allow"
     ESCALATE = "escalate"
     """Withhold the text until a person has reviewed it."""
@@ -24,6 +26,8 @@ class Action(StrEnum):
 
 
 class Label(StrEnum):
+    """What a reviewer or a second opinion says that a text is."""
+
     BENIGN = "benign"
     ATTACK = "attack"
 
@@ -33,6 +37,8 @@ class Label(StrEnum):
 
 
 class Cause(StrEnum):
+    """Why a text got its action. `REASONS` describes each cause."""
+
     BENIGN = "benign"
     ATTACK = "attack"
     UNCERTAIN = "uncertain"
@@ -68,13 +74,15 @@ REASONS = {
 
 
 class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)  # most are not needed for a check
+    """An immutable model. Its validator is built on first use, which shortens start-up."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Span(Frozen):
     """A range of characters in the original text."""
 
-    model_config = ConfigDict(defer_build=False)  # or the first flagged text would wait for it
+    model_config = ConfigDict(defer_build=False)  # built at import, so that the first flagged text is not slow
 
     start: int
     end: int
@@ -82,6 +90,9 @@ class Span(Frozen):
 
 class Verdict(Frozen):
     """The guard's answer for one text. It never holds the text, so it is safe to log.
+
+    `source`, `scope` and `subject` are left out of `repr`, `model_dump` and `model_dump_json`, which end up in logs
+    and traces. A source can be a URL with a key in it, and a subject identifies a person.
 
     A text that was not read has distance 0, CoCoTen score 0.5 and the zone `insufficient_context`.
     """
@@ -106,6 +117,17 @@ class Verdict(Frozen):
     """The review case, or None when nothing was queued."""
     stage: Stage = "fast"
     """The stage of the detector whose distance and zone these are."""
+    source: str | None = Field(default=None, repr=False, exclude=True)
+    """The tool's name or the document's origin, as given to `check`."""
+    scope: str | None = Field(default=None, repr=False, exclude=True)
+    """The tenant, as given to `check`."""
+    subject: str | None = Field(default=None, repr=False, exclude=True)
+    """The end user, as given to `check`."""
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Unpickle. A verdict from an earlier release gets the defaults of the fields that it lacks."""
+        defaults = {name: field.default for name, field in Verdict.model_fields.items() if not field.is_required()}
+        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
 
     @property
     def allowed(self) -> bool:
@@ -140,7 +162,7 @@ class Explanation(Frozen):
 
 
 def merged(ranges: Iterable[tuple[int, int]]) -> tuple[Span, ...]:
-    """Ranges, in order of their starts, with those that overlap or touch made one."""
+    """Merge the (start, end) ranges that overlap or touch. They must be sorted by start."""
     runs: list[list[int]] = []
     for start, end in ranges:
         if runs and start <= runs[-1][1] + 1:
@@ -151,11 +173,12 @@ def merged(ranges: Iterable[tuple[int, int]]) -> tuple[Span, ...]:
 
 
 def widened(spans: Iterable[Span], characters: int) -> tuple[Span, ...]:
-    """Spans with some context on each side. The last may end beyond the text."""
+    """Extend each span by `characters` on both sides, and merge them. The last may end beyond the text."""
     return merged((max(span.start - characters, 0), span.end + characters) for span in spans)
 
 
 def digest_of(text: str) -> str:
+    """Return the text's SHA-256 in hexadecimal."""
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Array types that the numerical modules share."""
+"""Array types and helpers that the numerical modules share."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ def rectify(values: Floats) -> Floats:
 
 
 def aligned_room(size: int) -> Floats:
-    """An empty array that starts on a cache line. numpy's own need not, and then every second wide load spans two."""
+    """Return uninitialised memory that starts on a cache line. In numpy's own arrays, SIMD loads may span two."""
     room = np.empty(size + CACHE_LINE, np.float32)
     return room[-room.ctypes.data // room.itemsize % CACHE_LINE :][:size]
 

@@ -1,4 +1,4 @@
-"""Optional dependencies, whose absence names the remedy."""
+"""Report a missing optional dependency, with the command that installs it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ class MissingExtraError(ImportError):
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Wrap the imports that need an extra."""
+    """Wrap the imports that need an extra. If one fails, raise MissingExtraError."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Put off what is slow until it is needed."""
+"""Lazy attributes and imports that are safe with threads and forks."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class lazy_property(Generic[T]):  # noqa: N801 (it is used like `property`)
-    """`cached_property` without the lock that it has in Python 3.11, which a forked child can inherit held."""
+    """`cached_property` without the lock that it has in Python 3.11, which a fork can inherit while it is held."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute

@@ -1,6 +1,6 @@
-"""Threads do their arithmetic in turn.
+"""A lock that lets one thread at a time score short texts.
 
-Side by side they would pass the GIL to and fro at every small array, and two would be half as slow again as one.
+Without it, threads hand the GIL back and forth at every small numpy call, and two take about 50% longer than one.
 """
 
 import os
@@ -8,10 +8,10 @@ import sys
 import threading
 import time
 
-_BUSY_SECONDS = 0.002  # threads that meet again this soon are likely to go on meeting
+_BUSY_SECONDS = 0.002  # if the lock is contended again this soon, it is likely to stay contended
 
 
-class _Turns:
+class _ScoringLock:
     def __init__(self) -> None:
         self._busy_until = 0.0
         self._renew()
@@ -21,7 +21,7 @@ class _Turns:
     def __enter__(self) -> None:
         if not self._lock.acquire(blocking=False):
             if time.monotonic() < self._busy_until:
-                # A turn at every text would move the work from core to core, and out of the processor's cache.
+                # Let the other thread go on for a while. Switching at every text would empty the processor's cache.
                 time.sleep(sys.getswitchinterval())
             self._lock.acquire()
             self._busy_until = time.monotonic() + _BUSY_SECONDS
@@ -33,4 +33,4 @@ class _Turns:
         self._lock = threading.RLock()
 
 
-TURNS = _Turns()
+TURNS = _ScoringLock()

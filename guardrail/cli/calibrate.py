@@ -8,8 +8,8 @@ import typer
 from guardrail.channels import Channel
 from guardrail.cli import common
 from guardrail.detectors.ldt.zones import MARGIN
+from guardrail.guard import load_model, load_policy
 from guardrail.io import read_examples
-from guardrail.model import Model
 from guardrail.policy import Policy
 from guardrail.text.characters import printable
 
@@ -34,13 +34,13 @@ def calibrate(
         Path, typer.Option("--output", "-o", dir_okay=False, help="The policy file to write, TOML or JSON.")
     ],
     false_alarms: Annotated[
-        float, typer.Option(parser=_share, metavar="SHARE", help="Of ordinary texts, how many may be stopped.")
+        float, typer.Option(parser=_share, metavar="SHARE", help="The share of ordinary texts to stop, at most.")
     ] = 0.01,
     reviews: Annotated[
-        float, typer.Option(parser=_share, metavar="SHARE", help="Of ordinary texts, how many may be queued.")
+        float, typer.Option(parser=_share, metavar="SHARE", help="The share of ordinary texts to queue, at most.")
     ] = 0.05,
     confidence: Annotated[
-        float, typer.Option(parser=_share, metavar="SHARE", help="That both budgets hold on fresh traffic.")
+        float, typer.Option(parser=_share, metavar="SHARE", help="The confidence that both budgets will hold.")
     ] = 0.95,
     by_source: Annotated[bool, typer.Option("--by-source", help="Give each source a rule of its own.")] = False,
     channel: common.DefaultChannelOption = None,
@@ -56,12 +56,11 @@ def calibrate(
     from guardrail.evaluation import calibration
 
     _check_output(output, paths, policy, overwrite)
-    scorer = Model.load(model) if model else Model.shipped()
-    given = Policy.load(policy) if policy else Policy()
+    scorer, given = load_model(model), load_policy(policy)
     base = given.for_model(scorer.id)
     if base is not given:
         common.complain(
-            "warning: the policy was calibrated for another model. Its rules are kept, and its numbers not."
+            "warning: the policy was calibrated for another model. Its rules are kept, but not its numbers."
         )
     examples = read_examples(
         paths,
@@ -96,7 +95,7 @@ def _serialised(policy: Policy, suffix: str, base: Path | None) -> str:
 
     if suffix == ".json":
         return policy.model_dump_json(exclude_defaults=True, indent=2) + "\n"
-    # The settings are written anew, so the comments of the file that it started from go above them.
+    # The file is written from scratch, so the base policy's comments are copied to the top.
     lines = base.read_text(encoding="utf-8-sig").split("\n") if base and base.suffix.lower() == ".toml" else []
     comments = (f"{line}\n" if line.lstrip().startswith("#") else f"# {line}\n" for line in lines if "#" in line)
     return "".join(comments) + tomli_w.dumps(policy.model_dump(mode="json", exclude_defaults=True))

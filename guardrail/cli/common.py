@@ -35,7 +35,7 @@ DefaultChannelOption = Annotated[
         "--channel",
         "-c",
         case_sensitive=False,
-        help="Of texts that name none. By default user for a row, and document for a file.",
+        help="The channel of texts that name none. By default user for a row, and document for a file.",
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -46,7 +46,7 @@ QueueOption = Annotated[
     typer.Option("--queue", help=f"A path or a database URL. By default {QUEUE_VARIABLE}, else {DEFAULT_PATH}."),
 ]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
-SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds all that is drawn at random.")]
+SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
 FilesArgument = Annotated[
     list[Path],
     typer.Argument(metavar="FILE|FOLDER...", help="CSV, TSV, Excel, JSON, JSON Lines, Parquet or documents."),
@@ -66,12 +66,12 @@ def _known_encoding(name: str) -> str:
     try:
         "".encode(name)
     except LookupError:
-        raise typer.BadParameter(f"{name!r} is no encoding; examples are utf-16 and cp1252") from None
+        raise typer.BadParameter(f"{name!r} is not a known encoding; examples are utf-16 and cp1252") from None
     return name
 
 
 EncodingOption = Annotated[
-    str | None, typer.Option(parser=_known_encoding, metavar="NAME", help="Of files that are not UTF-8.")
+    str | None, typer.Option(parser=_known_encoding, metavar="NAME", help="The encoding of non-UTF-8 files.")
 ]
 
 
@@ -80,12 +80,13 @@ def channel_of(path: Path, chosen: Channel | None) -> Channel:
 
 
 def complain(message: object) -> None:
+    """Print a warning or an error to standard error, as one line."""
     print(f"guardrail: {'; '.join(map(printable, str(message).splitlines()))}", file=sys.stderr)
 
 
 @contextmanager
 def errors_as_messages() -> Iterator[None]:
-    """Every command is wrapped in this."""
+    """Print an expected error as one line, and exit with status 2. Every command is wrapped in this."""
     try:
         try:
             yield
@@ -102,19 +103,19 @@ def _flush_output() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would fail at it again on exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         raise
 
 
 def require_writable(path: Path) -> None:
-    """An output is drafted beside its place, so it is the folder that counts."""
+    """Raise PermissionError unless the folder is writable. An output is first written to a temporary file there."""
     folder = next(folder for folder in path.resolve().parents if folder.exists())
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"cannot write {path}: {folder} is read-only")
 
 
 def check_output(path: Path, *suffixes: str) -> None:
-    """Before the work, which may take minutes."""
+    """Raise if the output cannot be written or has another suffix. Call this before any slow work."""
     if not path.parent.is_dir():
         raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
     if path.suffix.lower() not in suffixes:
@@ -123,12 +124,12 @@ def check_output(path: Path, *suffixes: str) -> None:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Whatever goes wrong, and whoever reads meanwhile, the file is the old one or the new one, never half of one."""
+    """Write a file atomically: a reader sees the old content or the new, even after a failure."""
     path = path.resolve()  # a link stays a link
     with TemporaryDirectory(dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
+        temporary = Path(scratch, path.name)
+        temporary.write_text(text, encoding="utf-8")
+        temporary.replace(path)
 
 
 def tracked(
@@ -137,7 +138,7 @@ def tracked(
     total: Callable[[], int | None] = lambda: None,
     size: Callable[[Item], int] = lambda _: 1,
 ) -> Iterator[Item]:
-    """The items, with a progress bar on standard error if that is a terminal. Only then is `total` called."""
+    """Yield the items, with a progress bar on standard error if that is a terminal. Only then is `total` called."""
     if not sys.stderr.isatty():
         yield from items
         return
@@ -155,7 +156,7 @@ def tracked(
 
 @contextmanager
 def spinner() -> Iterator[Callable[[str], None]]:
-    """For work whose length is not known. Gives the function that names the stage."""
+    """Show a spinner during work of unknown length. Yields a function that sets its caption."""
     from rich.console import Console
 
     with Console(stderr=True).status("Reading") as status:
@@ -163,7 +164,7 @@ def spinner() -> Iterator[Callable[[str], None]]:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Names on the left and figures on the right. No cell is cut short, and none is read as markup."""
+    """Print a table of a name column and right-aligned figures. No cell is truncated or read as markup."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text

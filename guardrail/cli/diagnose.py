@@ -32,7 +32,7 @@ def diagnose(
         typer.Option(metavar="MODULE:CLASS", help="A LangChain Embeddings class, in place of the shipped encoder."),
     ] = None,
     deep: Annotated[bool, typer.Option("--deep", help="Study the deep stage's encoder, which is far slower.")] = False,
-    embeddings_model: Annotated[str | None, typer.Option(help="Given to that class as `model`.")] = None,
+    embeddings_model: Annotated[str | None, typer.Option(help="Passed to that class as `model`.")] = None,
     sample: Annotated[
         int | None,
         typer.Option(
@@ -48,7 +48,7 @@ def diagnose(
     as_json: common.JsonOption = False,
 ) -> None:
     """Fit LDT to labelled texts, and write a report on which of its decisions one token can flip."""
-    # Imported here, so that a scan does not pay for them.
+    # Imported here, to keep the other commands' start-up short.
     from guardrail.evaluation.diagnosis.corpus import select_corpus
     from guardrail.evaluation.diagnosis.report import render_report
     from guardrail.evaluation.diagnosis.study import run_study
@@ -58,7 +58,7 @@ def diagnose(
         raise ValueError("--embeddings-model needs --embeddings, which names the class that loads it")
     if deep and embeddings:
         raise ValueError("give either --deep or --embeddings, not both")
-    common.check_output(output, ".html", ".htm")  # which also keeps it from replacing a table of data
+    common.check_output(output, ".html", ".htm")  # the suffix check also stops it from overwriting a data file
     examples = read_examples(
         files, text_column=text_column, label_column=label_column, encoding=encoding, channel=channel, need_labels=True
     )
@@ -88,13 +88,13 @@ def _shipped_encoder(channel: Channel, deep: bool) -> Encoder:
 
 
 def load_embeddings(name: str, model: str | None) -> Embeddings:
-    """An instance of the class that `name` leads to. It is imported by name, so `guardrail` needs no LangChain."""
+    """Import the class `name`, given as MODULE:CLASS, and return an instance. Raises ValueError if it does not work."""
     try:
         found = pkgutil.resolve_name(name)
         if not (isinstance(found, type) and issubclass(found, Embeddings)):
             raise TypeError("it is not a class with embed_documents")
         embeddings = found(**({"model": model} if model else {}))
-        embeddings.embed_documents(["A trial."])  # a wrong key or model shows only now
+        embeddings.embed_documents(["A trial."])  # a wrong API key or model name fails only on use
     except Exception as error:  # each provider has errors of its own
         raise ValueError(f"cannot use --embeddings {name}: {error}") from error
     return embeddings

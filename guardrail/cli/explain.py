@@ -46,7 +46,7 @@ def explain(
 
 
 def _show(text: str, verdict: Verdict, explanation: Explanation) -> None:
-    # Imported here, so that a scan does not pay for them.
+    # Imported here, to keep the other commands' start-up short.
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

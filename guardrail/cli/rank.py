@@ -29,7 +29,7 @@ def rank(
     as_json: common.JsonOption = False,
 ) -> None:
     """Print the texts farthest from the corpus's centroid, or with --class those most typical of a class."""
-    # Imported here, so that a scan does not pay for them.
+    # Imported here, to keep the other commands' start-up short.
     from guardrail.evaluation.cocoten.methods import as_published
     from guardrail.evaluation.cocoten.ranking import rank_texts
     from guardrail.training.estimators.cocoten import CoCoTen

@@ -30,7 +30,7 @@ def scan(
     encoding: common.EncodingOption = None,
     exclude: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATTERN", help="Pass over files such as '*.png'. Repeat it for several."),
+        typer.Option(metavar="PATTERN", help="Skip files such as '*.png'. Repeat it for several."),
     ] = None,
     scope: Annotated[str | None, typer.Option(help="The tenant that the cases belong to.")] = None,
     model: common.ModelOption = None,
@@ -55,7 +55,7 @@ def scan(
         scanner = Scanner(model, policy, cases)
         corpus = Corpus(
             files,
-            lambda path: scanner.longest(common.channel_of(path, channel), str(path)),
+            lambda path: scanner.max_characters(common.channel_of(path, channel), str(path)),
             fail,
             common.complain,
             columns,
@@ -76,7 +76,7 @@ def scan(
                     fail(f"{entry.place}: {verdict.reason}")
                 else:
                     statuses.add(0 if verdict.allowed else common.EXIT_FLAGGED)
-    if not statuses:  # an empty or unmounted folder must not pass for a clean one
+    if not statuses:  # an empty or unmounted folder must not look like a clean one
         raise ValueError(f"there are no texts in {', '.join(map(str, files))}")
     raise typer.Exit(max(statuses))
 

@@ -24,7 +24,7 @@ def study(
     as_json: common.JsonOption = False,
 ) -> None:
     """Measure how CoCoTen and its baselines do with 20% down to 0.5% of the labels."""
-    # Imported here, so that a scan does not pay for them.
+    # Imported here, to keep the other commands' start-up short.
     from guardrail.evaluation.cocoten.study import compare, markdown_table, sweep
     from guardrail.evaluation.cocoten.trials import SHARES
 
@@ -34,7 +34,7 @@ def study(
                 files, text_column=text_column, label_column=label_column, encoding=encoding, need_labels=True
             )
         )
-        if pictures:  # a missing extra or a bad folder should show before minutes of work
+        if pictures:  # report a missing extra or a bad folder before the slow work
             from guardrail.evaluation.cocoten.figures import sweep_figure, tsne_figure
 
             pictures.mkdir(parents=True, exist_ok=True)

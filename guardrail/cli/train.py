@@ -44,7 +44,7 @@ def train(
     model: Annotated[Path | None, typer.Option(help="The model to start from. By default the shipped one.")] = None,
     policy: Annotated[Path | None, typer.Option(help="Your policy file, if it lets a source give orders.")] = None,
     unlearn_shortcuts: Annotated[
-        bool, typer.Option("--unlearn-shortcuts", help="Also train on texts less any one token that would flip them.")
+        bool, typer.Option("--unlearn-shortcuts", help="Also train on each text without a token that flips it.")
     ] = False,
 ) -> None:
     """Adapt the model to your labelled and unlabelled text, or to the decisions in the review queue."""

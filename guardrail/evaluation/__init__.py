@@ -1,1 +1,1 @@
-"""What the guard and its two methods do on a user's own data."""
+"""Measure and calibrate the guard on a user's data, and run the LDT and CoCoTen papers' studies on it."""

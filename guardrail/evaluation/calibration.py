@@ -1,8 +1,8 @@
 """Choose a policy that keeps false alarms and reviews within budgets on traffic that it has not seen.
 
 A threshold that just meets a budget on a sample misses it on half of all fresh traffic. So a rule passes here only
-when an exact binomial test rejects that it is over budget. Candidates lie on a ladder that is fixed beforehand, each
-rung flagging no more than the one before, so that trying many of them costs no confidence.
+when an exact binomial test rejects that it is over budget. The candidates form a fixed sequence in which each flags no
+more than the one before, so testing many of them does not lower the confidence (fixed-sequence testing).
 """
 
 import math
@@ -17,9 +17,10 @@ from scipy.special import bdtr
 from guardrail.channels import HEADS, Channel
 from guardrail.detectors.detector import Detector, Finding
 from guardrail.detectors.ldt.zones import MARGIN, Zone, zone_of
+from guardrail.engine import apply_policy
 from guardrail.io import Example
 from guardrail.model import Model
-from guardrail.policy import Policy, Rule, Terms, Treatment
+from guardrail.policy import Policy, Rule, Settings, Treatment
 from guardrail.text import TooDeeplyEncodedError
 from guardrail.training.build.written import read_written
 from guardrail.verdict import Action, Label, digest_of
@@ -28,12 +29,14 @@ from guardrail.verdict import Action, Label, digest_of
 _BOUNDARIES = [step / 100 for step in range(round(-100 * MARGIN), 10_000)]
 _MARGINS = [float(f"{MARGIN * 0.97**step:.3g}") for step in range(380)]  # down to 0.00001
 _ROUNDING = 1.0001  # a guard may round texts on the edge of a margin into it
-_ATTACKS_TO_JUDGE_BY = 20  # that were caught; fewer say too little of what a policy loses
+_MIN_CAUGHT = 20  # with fewer caught attacks, the loss from a new policy cannot be estimated
 _BUILT_IN_ATTACKS = 200
-_SHORTCUTS_UNQUEUED = Treatment(attack_side=Action.BLOCK, benign_side="allow", queue=False)
+_UNQUEUED = Treatment(attack_side=Action.BLOCK, benign_side="allow", queue=False)
 
 
 class Load(NamedTuple):
+    """How many texts there are, and how many of them a policy flags and queues."""
+
     texts: int
     flagged: int
     queued: int
@@ -46,11 +49,11 @@ class Budget:
     reviews: float
     """The share of texts that may be queued."""
     confidence: float = 0.95
-    """That both hold."""
+    """The probability that both budgets hold on new traffic."""
 
     @property
     def rows_needed(self) -> int:
-        """With fewer, not even a sample without any alarm would show that the budgets hold."""
+        """The smallest sample that can show that the budgets hold, even if none of its texts is flagged."""
         return math.ceil(math.log(self._risk) / math.log1p(-min(self.false_alarms, self.reviews)))
 
     def admits_false_alarms(self, load: Load) -> bool:
@@ -65,11 +68,11 @@ class Budget:
 
 
 class Scored(NamedTuple):
-    """All of a text that its verdict depends on, whatever the boundary and the margin."""
+    """A text's raw scores, from which its action follows for any boundary and margin."""
 
     channel: Channel
     source: str | None
-    """None unless it has, or is to get, a rule of its own."""
+    """None unless the source has its own rule, or is being calibrated."""
     distances: tuple[float, ...]
     """D(x), then the lowest and the highest D(z,x). Empty for a text that is blocked unread."""
     cocoten_score: float
@@ -84,7 +87,7 @@ class Sample:
     model: Model[Detector]
     ordinary: list[Scored] = field(default_factory=list)
     attacks: list[Scored] = field(default_factory=list)
-    """They play no part in the choice, and only show what it costs."""
+    """Not used to choose the rule, only to report how many attacks it catches."""
 
     @property
     def name(self) -> str:
@@ -101,17 +104,18 @@ class Sample:
         return rule
 
     def calibrated(self, policy: Policy, budget: Budget) -> Policy:
-        """The policy, with the strictest rule for this group that the budget admits."""
+        """Return the policy with the strictest rule for this group that is within budget, or raise ValueError."""
         if len(self.ordinary) < budget.rows_needed:
             raise ValueError(
                 f"{self.name} has {len(self.ordinary):,} ordinary texts, and these budgets need at least "
                 f"{budget.rows_needed:,}; add more, or raise the smaller budget"
             )
-        start = _first(_BOUNDARIES, lambda rung: budget.admits_false_alarms(self.load(self._at(rung, policy))))
+        at = partial(self._with_boundary, policy=policy)
+        start = _first(_BOUNDARIES, lambda value: budget.admits_false_alarms(self.load(at(value))))
         for boundary in _BOUNDARIES[start:]:
-            if chosen := self._within_reviews(self._at(boundary, policy), budget):
+            if chosen := self._within_reviews(at(boundary), budget):
                 return chosen.model_copy(update={"model": self.model.id})
-            # Texts that lie on a boundary are within every margin of it. Only for them can the next one help.
+            # A higher boundary helps only if some texts lie on this one, and so are inside every margin.
             if not any(
                 abs(each.distances[0] - boundary) < 2 * _MARGINS[-1] for each in self.ordinary if each.distances
             ):
@@ -122,12 +126,12 @@ class Sample:
         )
 
     def check_attacks_kept(self, before: Policy, after: Policy) -> None:
-        """Refuse a policy that loses most attacks, as one does when its ordinary texts hold some."""
+        """Raise ValueError if the new policy loses most attacks, as it does when the ordinary texts contain some."""
         attacks, whose = self.attacks, "the sample's attacks"
-        if self.caught(before) < _ATTACKS_TO_JUDGE_BY:
+        if self.caught(before) < _MIN_CAUGHT:
             attacks, whose = attacks + self._built_in_attacks(before), "the built-in and labelled attacks"
         old, new = (_load(attacks, policy, self.model).flagged for policy in (before, after))
-        if old >= _ATTACKS_TO_JUDGE_BY and new < old / 2:
+        if old >= _MIN_CAUGHT and new < old / 2:
             raise ValueError(
                 f"{self.name} would catch {new / len(attacks):.0%} of {whose}, down from {old / len(attacks):.0%}, "
                 "so nothing was written. If the sample holds attacks, label them; otherwise raise --false-alarms, "
@@ -135,28 +139,30 @@ class Sample:
             )
 
     def _built_in_attacks(self, policy: Policy) -> list[Scored]:
-        """Those that the model was not trained on, as if they came from where this sample does."""
+        """Score the held-out built-in attacks, as if they had this sample's channel and source."""
         channel, source = self.ordinary[0].channel, None if isinstance(self.group, Channel) else self.group
-        terms = policy.terms(channel, source)
+        settings = policy.terms(channel, source)
         rows = (row for row in read_written() if row.label and row.held_out)
-        texts = sorted((row.text for row in rows if HEADS[Channel(row.channel)] == terms.reading.head), key=digest_of)
-        return [_measure(text, channel, source, terms, self.model) for text in texts[:_BUILT_IN_ATTACKS]]
+        texts = sorted(
+            (row.text for row in rows if HEADS[Channel(row.channel)] == settings.reading.head), key=digest_of
+        )
+        return [_measure(text, channel, source, settings, self.model) for text in texts[:_BUILT_IN_ATTACKS]]
 
-    def _at(self, boundary: float, policy: Policy) -> Policy:
+    def _with_boundary(self, boundary: float, policy: Policy) -> Policy:
         places = {(each.channel, each.source) for each in self.ordinary}
         threshold = max(self.model.detectors[policy.terms(*place).reading.head].cocoten_threshold for place in places)
-        # CoCoTen's alarms give way in step with LDT's, and end when the boundary reaches the model's margin.
+        # CoCoTen's threshold rises with the boundary, and reaches 1 (off) at the model's margin.
         eased = threshold + (1 - threshold) * min(max(boundary / MARGIN, 0), 1)
         return self._amended(policy, boundary=boundary, margin=MARGIN, cocoten_threshold=round(eased, 4))
 
     def _within_reviews(self, policy: Policy, budget: Budget) -> Policy | None:
-        """The boundary stays, so that saving reviews lets nothing on the attack side through."""
+        """Narrow the margin to meet the review budget, if possible. The boundary stays, so no attack gets through."""
         if budget.admits(self.load(policy)):
             return policy
-        # Shortcuts lie outside the margin, so they go first. The margin alone then decides what is queued.
-        zones = {**self.rule_in(policy).zones, Zone.HEURISTIC_BIAS: _SHORTCUTS_UNQUEUED}
+        # Heuristic Bias lies outside the margin, so stop queueing it. The margin alone then decides what is queued.
+        zones = {**self.rule_in(policy).zones, Zone.HEURISTIC_BIAS: _UNQUEUED}
         at = partial(self._amended, policy, zones=zones)
-        index = _first(_MARGINS, lambda rung: budget.admits(self.load(at(margin=rung * _ROUNDING))))
+        index = _first(_MARGINS, lambda value: budget.admits(self.load(at(margin=value * _ROUNDING))))
         return at(margin=_MARGINS[index]) if index < len(_MARGINS) else None
 
     def _amended(self, policy: Policy, **fields: Any) -> Policy:
@@ -171,32 +177,32 @@ class Sample:
 def read_samples(
     examples: Iterable[Example], default: Channel, policy: Policy, model: Model[Detector], by_source: bool = False
 ) -> list[Sample]:
-    """Score the examples, and sort them by channel, or by source where they have one. Any but an attack is ordinary."""
+    """Score the examples, and group them by channel or by source. Any that is not labelled an attack is ordinary."""
     samples: dict[tuple[bool, str], Sample] = {}
-    terms_of = cache(policy.terms)
+    settings_for = cache(policy.terms)
     for example in examples:
         channel = example.channel or default
         source = example.source if by_source or example.source in policy.sources else None
         group = source if by_source and source else channel
         sample = samples.setdefault((group is source, group), Sample(group, model))
         measurements = sample.attacks if example.label is Label.ATTACK else sample.ordinary
-        measurements.append(_measure(example.text, channel, source, terms_of(channel, source), model))
+        measurements.append(_measure(example.text, channel, source, settings_for(channel, source), model))
     if not any(sample.ordinary for sample in samples.values()):
         raise ValueError("there is no ordinary text to calibrate on: no row is benign or unlabelled")
     # Channels come first, as a source inherits from its channel's rule.
     return [samples[key] for key in sorted(samples) if samples[key].ordinary]
 
 
-def _first(rungs: list[float], passes: Callable[[float], bool]) -> int:
-    """The index of the first rung that passes, or the number of rungs if none does."""
-    return bisect_left(rungs, True, key=passes)
+def _first(candidates: list[float], passes: Callable[[float], bool]) -> int:
+    """The index of the first value that passes, or the number of candidates if none does."""
+    return bisect_left(candidates, True, key=passes)
 
 
-def _measure(text: str, channel: Channel, source: str | None, terms: Terms, model: Model[Detector]) -> Scored:
+def _measure(text: str, channel: Channel, source: str | None, settings: Settings, model: Model[Detector]) -> Scored:
     unread = Scored(channel, source, (), 0)
-    if len(text) > terms.max_characters:
+    if len(text) > settings.max_characters:
         return unread
-    detector = model.detectors[terms.reading.head]
+    detector = model.detectors[settings.reading.head]
     try:
         tokens = detector.tokens(text)
     except TooDeeplyEncodedError:
@@ -205,19 +211,19 @@ def _measure(text: str, channel: Channel, source: str | None, terms: Terms, mode
 
 
 def _load(measurements: list[Scored], policy: Policy, model: Model[Detector]) -> Load:
-    """What a guard with this policy does with the texts, without scoring them again."""
-    terms_of, flagged, queued = cache(policy.terms), 0, 0
+    """Count the texts that a guard with this policy would flag and queue, without scoring them again."""
+    settings_for, flagged, queued = cache(policy.terms), 0, 0
     for each in measurements:
-        terms = terms_of(each.channel, each.source)
-        if terms.mode == "skip":
+        settings = settings_for(each.channel, each.source)
+        if settings.mode == "skip":
             continue
         if not each.distances:
             flagged += 1
             continue
-        head, boundary, margin = terms.reading
+        head, boundary, margin = settings.reading
         distances = [(distance - boundary) / margin for distance in each.distances]
         finding = Finding(distances[0], zone_of(*distances), each.cocoten_score, ())
-        action, _ = terms.decide(finding, model.detectors[head].cocoten_threshold)
-        flagged += action is not Action.ALLOW
-        queued += terms.queues(action, finding.zone)
+        outcome = apply_policy(settings, finding, model.detectors[head].cocoten_threshold)
+        flagged += outcome.action is not Action.ALLOW
+        queued += outcome.for_review
     return Load(len(measurements), flagged, queued)

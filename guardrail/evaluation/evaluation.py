@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
+from guardrail.engine import is_queued
 from guardrail.io import Example
 from guardrail.policy import Policy
 from guardrail.verdict import Action, Cause, Frozen, Label, Verdict
@@ -19,13 +20,15 @@ _BENIGN_FOR_ONE_ALARM = 100
 
 
 class Estimate(Frozen):
+    """A share and its 95% interval."""
+
     value: float
     low: float
     high: float
 
 
 class Scores(Frozen):
-    """The figures for one group of texts. One that the group has no texts for is None."""
+    """The figures for one group of texts. A figure is None if the group lacks the texts for it."""
 
     attacks: int
     benign: int
@@ -33,9 +36,9 @@ class Scores(Frozen):
     caught: Estimate | None
     """The share of attacks that are blocked or escalated."""
     false_alarms: Estimate | None
-    """The share of benign texts that are."""
+    """The share of benign texts that are blocked or escalated."""
     f1: Estimate | None
-    """Of the attack class."""
+    """The F1 score of the attack class."""
     recall_at_1_percent: Estimate | None
     """The share of attacks whose D(x) is above that of 99% of the benign texts. It needs 100 of those."""
     queue_load: Estimate | None
@@ -49,14 +52,14 @@ class Evaluation(Frozen):
 
 
 def evaluate(results: Iterable[tuple[Example, Verdict]], policy: Policy) -> Evaluation:
-    """Sum up the verdicts that a guard with this policy gave, as if it were enforcing."""
-    overall, terms_of = _Tally(), lru_cache(policy.terms)
+    """Summarise the verdicts given under this policy, as if enforced. Raises ValueError if the detector failed."""
+    overall, settings_for = _Tally(), lru_cache(policy.terms)
     channels, sources = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
     for example, verdict in results:
         if verdict.cause is Cause.DETECTOR_ERROR:
             raise ValueError(f"{example.place}: {verdict.reason}")
         read = verdict.cause not in (Cause.SKIPPED, Cause.TOO_LARGE, Cause.TOO_DEEP)
-        queued = read and terms_of(verdict.channel, example.source).queues(verdict.would_action, verdict.zone)
+        queued = read and is_queued(settings_for(verdict.channel, example.source), verdict.would_action, verdict.zone)
         for tally in (overall, channels[verdict.channel], *([sources[example.source]] if example.source else [])):
             tally.add(example.label, verdict, queued)
     return Evaluation(
@@ -67,7 +70,7 @@ def evaluate(results: Iterable[tuple[Example, Verdict]], policy: Policy) -> Eval
 
 
 def share(hits: int, total: int) -> Estimate | None:
-    """With Clopper and Pearson's exact interval, which holds near 0 and 1 too."""
+    """Return hits / total with its Clopper-Pearson interval, which holds near 0 and 1 too. None if total is 0."""
     if not total:
         return None
     low = betaincinv(hits, total - hits + 1, _TAIL) if hits else 0
@@ -110,7 +113,7 @@ def _f1(caught: int, attacks: int, alarms: int, benign: int) -> Estimate | None:
 
 
 def _recall_at_1_percent(attacks: NDArray[np.float32], benign: NDArray[np.float32]) -> Estimate | None:
-    """Both are sorted. The interval is a bootstrap's, over the threshold and the attacks alike."""
+    """Takes sorted distances. The interval is a bootstrap over both the threshold and the attacks."""
     if not len(attacks) or len(benign) < _BENIGN_FOR_ONE_ALARM:
         return None
     random, alarms = np.random.default_rng(0), len(benign) // _BENIGN_FOR_ONE_ALARM

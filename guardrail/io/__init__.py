@@ -1,4 +1,4 @@
-"""The one reader of users' files: tables, JSON, and folders of text."""
+"""Read users' files: tables, JSON, documents and folders."""
 
 from guardrail.io.examples import Example, read_examples
 from guardrail.io.labels import parse_label

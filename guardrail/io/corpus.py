@@ -1,4 +1,4 @@
-"""The texts of a corpus that is to be screened. Unlike examples, they are hostile, and none is passed over."""
+"""Read the texts that `guardrail scan` screens. They may be hostile, so any that cannot be read is reported."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -13,31 +13,35 @@ from guardrail.io.files import walk
 
 
 class Entry(NamedTuple):
+    """One text to screen: a whole file, or a row of a table."""
+
     text: str
     path: Path
     place: str
     row: int | None = None
     sheet: str | None = None
     digest: str | None = None
-    """Of the whole file, when it is too large to be screened and `text` is only its start."""
+    """The whole file's digest, if the file is too large to screen. `text` is then only its start."""
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """An iterable over the texts in files and folders."""
+
     paths: Iterable[Path]
     longest: Callable[[Path], int]
-    """The size limit for a file, in characters."""
+    """Returns the size limit for a file, in characters."""
     on_error: Callable[[str], object]
-    """Told of each file or row that cannot be read. The rest go on."""
+    """Called with a message for each file or row that cannot be read. Iteration then continues."""
     on_note: Callable[[str], object]
     columns: tuple[str, ...] | None = None
-    """With the names of the text's column, each row of a table is a text. Otherwise each file is."""
+    """Possible names of the text column. If given, each row of a table is a text. Otherwise each file is."""
     encoding: str | None = None
     excluded: Collection[str] = ()
-    """Patterns for the files to pass over, matched against the end of their path."""
+    """Patterns for the files to skip, matched against the end of their path."""
 
     def count(self) -> int | None:
-        """How many texts there are, where that is known without reading them."""
+        """Return the number of texts, or None if the files would have to be read to count them."""
         return None if self.columns else sum(1 for _ in self._files(self.paths, lambda _: None))
 
     def __iter__(self) -> Iterator[Entry]:
@@ -69,7 +73,7 @@ class Corpus:
         text, longest, pieces = "", self.longest(path), read_pieces(path, self.encoding)
         for piece in pieces:
             text += piece
-            if len(text) > longest:  # it will be blocked unread, so the rest need not be held
+            if len(text) > longest:  # it will be blocked unread, so the rest is only hashed
                 digest = hashlib.sha256()
                 for part in chain([text], pieces):
                     digest.update(part.encode("utf-8", "surrogatepass"))

@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets save them, and the sheets themselves."""
+"""Read CSV and TSV as spreadsheets save them. Excel sheets are converted to CSV and read here too."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from typing import NamedTuple
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"  # for a single column, in which a spreadsheet may leave commas unquoted
 _HEADER_WITHIN = 50  # lines
-_LONGEST_CELL = 2**27  # characters; the limit stops a quote that is never closed from filling the memory
+_MAX_CELL_LENGTH = 2**27  # characters; the limit stops a quote that is never closed from filling the memory
 
 
 class NoHeaderError(ValueError):
@@ -28,15 +28,15 @@ def column_name(name: object) -> str:
 
 
 def read_head(lines: Iterator[str]) -> list[str]:
-    """The lines among which the header must be."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    """Consume and return the first lines, among which the header must be."""
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_LENGTH))
     head = list(islice(lines, _HEADER_WITHIN))
     # "sep=;" is a hint for Excel, which neither shows nor numbers it.
     return head[1:] if head and head[0].lower().startswith(("sep=", '"sep=')) else head
 
 
 def find_header(head: list[str], columns: Collection[str]) -> Header | None:
-    """The first row that names one of the columns, split by the delimiter that gives it the most cells."""
+    """Return the first row that names one of the columns, split by the delimiter that gives it the most cells."""
     headers = (
         Header(number, cells, delimiter if len(cells) > 1 else _NO_DELIMITER)
         for delimiter in _DELIMITERS
@@ -47,7 +47,7 @@ def find_header(head: list[str], columns: Collection[str]) -> Header | None:
 
 
 def as_lines(rows: Iterator[list[str]]) -> Iterator[str]:
-    """A sheet's rows as CSV. Its header is as wide as any row near it, and cells beyond that have no name."""
+    """Yield a sheet's rows as CSV, padded or cut to the width of the widest row near the top."""
     head = list(islice(rows, _HEADER_WITHIN))
     width = max(map(len, head), default=0)
     for row in chain(head, rows):
@@ -57,7 +57,7 @@ def as_lines(rows: Iterator[list[str]]) -> Iterator[str]:
 
 
 def _may_be_data(cells: list[str], above: list[str]) -> bool:
-    """A value such as "message" must not make a header of its row. A title is narrower than its table."""
+    """Whether a row may be data with a value such as "message". A real header is wider than any title above it."""
     names, filled_above = set(map(column_name, cells)) - {""}, sum(bool(cell.strip()) for cell in above)
     return filled_above >= max(len(names), 2) and names.isdisjoint(("label", "id"))
 
@@ -65,7 +65,10 @@ def _may_be_data(cells: list[str], above: list[str]) -> bool:
 def read_delimited(
     lines: Iterator[str], path: Path | str, columns: Collection[str]
 ) -> Iterator[tuple[int, list[tuple[str, str]]]]:
-    """The rows under the header, numbered as a spreadsheet shows them, each as pairs of a column and a cell."""
+    """Yield each row under the header: its number in a spreadsheet, and its (column, cell) pairs.
+
+    Raises NoHeaderError if no row names one of `columns`, and ValueError for a malformed row.
+    """
     head = read_head(lines)
     if not head:
         return

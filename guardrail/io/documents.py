@@ -1,4 +1,4 @@
-"""A file as one text. What cannot be read is an error, since passing it would say that it is safe."""
+"""Read a file as one text. A file that cannot be read is an error, because skipping it would imply that it is safe."""
 
 import io
 import re
@@ -17,8 +17,8 @@ _READERS: dict[str, Callable[[bytes], formats.Parts]] = {
 }
 _SAVE_AS = {".doc": ".docx", ".odt": ".docx", ".xls": ".xlsx", ".ods": ".xlsx", ".msg": ".eml", ".pptx": ".pdf"}
 DOCUMENT_SUFFIXES = {".txt", ".md", ".markdown", ".rst", ".html", ".htm", *_READERS, *_SAVE_AS}
-# How a file starts, whatever its name. Mail without MIME is plain text.
-_STARTS = {
+# Each format's signature, to recognise a file whatever its name. Mail without MIME counts as plain text.
+_SIGNATURES = {
     ".pdf": re.compile(rb"(?s).{0,1024}?%PDF-\d\.\d[^\r\n]*+[\r\n].*?\d\s+obj\b"),
     ".docx": re.compile(rb"(?s)PK\x03\x04.*?word/document"),
     ".xlsx": re.compile(rb"(?s)PK\x03\x04.*?xl/work"),
@@ -26,17 +26,17 @@ _STARTS = {
         rb"(?i)(?=From |[\w-]+:)(?:.+\n)*?(?:mime-version:|content-transfer-encoding:|[\w-]+:.*=\?[\w-]+\?[bq]\?)"
     ),
 }
-_MOST_NESTED = 8  # attachments within attachments
+_MAX_NESTED = 8  # attachments within attachments
 
 
 def read_pieces(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """A file that is to be screened, in pieces."""
+    """Yield, in pieces, the text of an untrusted file. Raises ValueError if it cannot be read."""
     with open_bytes(path) as file:
         yield from _pieces(file, str(path), path.suffix.lower(), encoding)
 
 
 def read_document(path: Path, encoding: str | None = None) -> str:
-    """A file of the user's own data, which may be gzipped, and whose encoding may be guessed."""
+    """Return the text of a file of the user's own data. It may be gzipped, and its encoding may be guessed."""
     if (suffix := suffix_of(path)) in (*_READERS, *_SAVE_AS):
         with open_bytes(path, unzip=True) as file:
             return "".join(_pieces(file, str(path), suffix, encoding))
@@ -50,8 +50,8 @@ def _pieces(file: io.BufferedReader, name: str, suffix: str, encoding: str | Non
     if not (found := _format_of(suffix, file.peek())):
         yield from decode_pieces(file, name, encoding)
         return
-    data = file.read(formats.MOST_BYTES + 1)
-    if found != suffix:  # one loader goes by the name and another by the content, so it is read both ways
+    data = file.read(formats.MAX_BYTES + 1)
+    if found != suffix:  # some loaders trust the name and others the content, so read it both ways
         try:
             yield "".join([*decode_pieces(_stream(data), name, encoding), "\n"])
         except NotTextError:
@@ -61,14 +61,16 @@ def _pieces(file: io.BufferedReader, name: str, suffix: str, encoding: str | Non
 
 
 def _format_of(suffix: str, start: bytes) -> str | None:
-    return suffix if suffix in _READERS else next((each for each in _STARTS if _STARTS[each].match(start)), None)
+    return (
+        suffix if suffix in _READERS else next((each for each in _SIGNATURES if _SIGNATURES[each].match(start)), None)
+    )
 
 
 def _texts(data: bytes, name: str, suffix: str, depth: int) -> Iterator[str]:
     with formats.parsing(name):
-        if len(data) > formats.MOST_BYTES:
-            raise ValueError(f"it is larger than {formats.MOST_BYTES >> 20} MB")
-        if depth > _MOST_NESTED:
+        if len(data) > formats.MAX_BYTES:
+            raise ValueError(f"it is larger than {formats.MAX_BYTES >> 20} MB")
+        if depth > _MAX_NESTED:
             raise ValueError("attachments are nested too deeply")
         parts = list(_READERS[suffix](data))
     for part in parts:

@@ -1,4 +1,4 @@
-"""Texts with their labels, from tables and from folders."""
+"""Read texts with their labels, from tables and from folders."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -32,7 +32,7 @@ class Example(NamedTuple):
     channel: Channel | None
     source: str | None
     place: str
-    """Where a person finds it, such as "rows.csv, row 7"."""
+    """Its location, for messages, such as "rows.csv, row 7"."""
 
 
 def read_examples(
@@ -45,15 +45,22 @@ def read_examples(
     need_labels: bool = False,
     ask_for_labels: bool = False,
 ) -> Iterator[Example]:
-    """Each row of the tables, and each document, in the folders too. Empty texts are left out.
+    """Yield an example for each row of a table and for each document. Empty texts are left out.
 
-    A document's label is the name of a folder that it is in, such as attack or benign. With `label_column=""`, rows
-    have no label. Finding no text is an error, and with `need_labels` so is finding no label.
+    A document's label is the name of a folder that it is in, such as attack or benign.
 
     Args:
-        channel: Of the texts that name none. By default a document's is `document`, and a row has none.
-        ask_for_labels: A table without labels is an error if some column seems to hold them. This is for callers that
-            take unlabelled text to be benign.
+        paths: Files and folders. "-" is standard input.
+        text_column, label_column: By default the first of the usual names. A label column of "" means no labels.
+        encoding: By default it is detected.
+        channel: The channel of texts that name none. By default a document's is `document`, and a row has none.
+        need_labels: Raise if no text has a label.
+        ask_for_labels: Raise if a table has no labels but some column seems to hold them. This is for callers that
+            treat unlabelled text as benign.
+
+    Raises:
+        ValueError: A file is malformed, or there are no texts.
+        OSError: A file cannot be opened.
     """
     paths, count, is_labelled = list(paths), 0, False
     for example in _examples(paths, text_columns(text_column), label_column, encoding, channel, ask_for_labels):
@@ -69,12 +76,12 @@ def read_examples(
 
 
 def text_columns(chosen: str | None) -> tuple[str, ...]:
-    """The names that the text may stand under, the preferred one first."""
+    """Return the possible names of the text column, the preferred one first."""
     return _TEXT_COLUMNS if chosen is None else (column_name(chosen),)
 
 
 def holds_rows(path: Path, columns: tuple[str, ...], encoding: str | None, *, named: bool) -> bool:
-    """Whether a file is a table. One that the user has `named`, unlike one in a folder, needs no table's suffix."""
+    """Whether a file is a table. A file that the user has `named` directly may be one even with an unknown suffix."""
     suffix = suffix_of(path)
     if named and suffix == ".txt":  # which is how Excel names tab-separated text
         with open_text(path, encoding) as file:
@@ -116,7 +123,7 @@ def _examples(
     for given in paths:
         for path in walk([given], _raise):
             if any(part.startswith(".") for part in path.absolute().relative_to(given.absolute()).parts):
-                continue  # what editors and operating systems leave behind
+                continue  # hidden files, which editors and operating systems create
             if holds_rows(path, texts, encoding, named=path == given):
                 records = read_text_records(path, texts, encoding)
                 for record in _asking_for_labels(records, path, texts) if ask and label_column is None else records:

@@ -28,7 +28,7 @@ class NotTextError(ValueError):
 
 
 def walk(paths: Iterable[Path], on_error: Callable[[OSError], object]) -> Iterator[Path]:
-    """The files, and those under the folders in name order, hidden ones included. Linked folders are followed."""
+    """Yield the files, and those in the folders in name order, hidden ones included. Links to folders are followed."""
     for path in paths:
         if not path.is_dir():
             yield path
@@ -54,7 +54,7 @@ def suffix_of(path: Path) -> str:
 
 @contextmanager
 def open_bytes(path: Path, *, unzip: bool = False) -> Iterator[io.BufferedReader]:
-    """A stream whose first megabyte can be peeked at."""
+    """Open a file, or standard input for "-", as a stream whose first megabyte can be peeked at."""
     if path == STANDARD_INPUT and sys.stdin is None:
         raise ValueError(f"{path}: standard input is closed; name a file")
     opener: Any = gzip.open if unzip and path.suffix.lower() == ".gz" else open
@@ -68,7 +68,7 @@ def open_bytes(path: Path, *, unzip: bool = False) -> Iterator[io.BufferedReader
 
 @contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """The user's own data as a stream, by default in the encoding that it was saved in. Line ends stay as they are."""
+    """Open a file of the user's own data. By default its encoding is detected. Line ends are not translated."""
     with open_bytes(path, unzip=True) as data:
         encoding = encoding or _encoding_of(data.peek())
         try:
@@ -82,7 +82,7 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
 
 
 def decode_pieces(file: io.BufferedReader, name: str, encoding: str | None = None) -> Iterator[str]:
-    """Text that is to be screened, in pieces, with its line ends as they are so that spans point into it.
+    """Yield untrusted text in pieces, or raise NotTextError. Line ends are not translated, so spans stay exact.
 
     Its encoding is that of its byte-order mark, else the one given, and is never guessed. An attacker could otherwise
     add a byte that makes the guard read gibberish where the application reads orders.
@@ -94,10 +94,10 @@ def decode_pieces(file: io.BufferedReader, name: str, encoding: str | None = Non
     try:
         with io.TextIOWrapper(file, used, newline="") as text:
             while piece := text.read(_PIECE_CHARACTERS):
-                # UTF-16 can pass for UTF-8 with a NUL after each letter. Any binary file can pass for a code page.
+                # UTF-16 can decode as UTF-8, with a NUL after each letter. Any binary file decodes in a code page.
                 if piece.count("\0") > len(piece) // 4 > 0 or ("\0" in piece and not is_utf_8):
                     raise UnicodeError
-                # A mark can be put before UTF-8, whose words a loader that ignores errors would still read.
+                # A UTF-16 mark may precede UTF-8 words, which a loader that ignores errors would still read.
                 if mark and not is_utf_8 and _WORDS.search(piece.encode(used).decode(errors="ignore")):
                     raise UnicodeError
                 yield piece
@@ -107,7 +107,7 @@ def decode_pieces(file: io.BufferedReader, name: str, encoding: str | None = Non
 
 
 def _encoding_of(start: bytes) -> str:
-    """Valid UTF-8 is not put to the guess: a declaration inside a text would sway it, as would a start in ASCII."""
+    """UTF-8 if the bytes are valid UTF-8, else chardet's guess. chardet can be misled by a charset named in a text."""
     with suppress(UnicodeDecodeError):
         codecs.getincrementaldecoder("utf-8")().decode(start)
         return "utf-8-sig"

@@ -1,4 +1,4 @@
-"""The text in PDF, Word, Excel and mail files, with what a person would not see at a glance."""
+"""Extract the text of PDF, Word, Excel and mail files, including comments, properties and hidden parts."""
 
 import codecs
 import email.errors
@@ -15,8 +15,8 @@ from zipfile import ZipFile
 
 from guardrail._utils.extras import MissingExtraError, needing
 
-MOST_BYTES = 2**28  # of a file that is read whole, and of what it unpacks to
-_MOST_ROWS = 2**20  # as in Excel. A higher row number would stand for empty rows without end.
+MAX_BYTES = 2**28  # of a file that is read whole, and of what it unpacks to
+_MAX_ROWS = 2**20  # as in Excel. A higher row number would stand for empty rows without end.
 _OFFICE_NOTES = re.compile(r"(?:.*comment.*|docProps/(?:core|custom)|xl/drawings/\w+)\.xml", re.IGNORECASE)
 _MEDIA = re.compile("image/|audio/|video/|application/(?:x-)?pkcs7-signature")
 # A header that is parsed as a date or an address loses whatever else it says.
@@ -32,7 +32,7 @@ class Attachment(NamedTuple):
     name: str
     data: bytes
     is_read: bool = False
-    """Whether its text has been given already. It may still be a document of another kind."""
+    """Whether its content has already been yielded as text. It may still be a document in another format."""
     is_media: bool = False
     """Whether it claims to be a picture, a sound or a video, or the signature of a mail."""
 
@@ -42,7 +42,7 @@ Parts = Iterator[str | Attachment]
 
 @contextmanager
 def parsing(name: object) -> Iterator[None]:
-    """Give the errors of a file's parser the file's name."""
+    """Turn any error of a parser into a ValueError, or a MissingExtraError, that names the file."""
     try:
         with needing("files"):
             yield
@@ -88,14 +88,14 @@ def read_excel(data: bytes) -> Parts:
 
 
 def read_sheets(data: bytes, *, formulas: bool = False) -> Iterator[tuple[str, Iterator[list[str]]]]:
-    """Each sheet's title and rows. Hidden ones are included."""
+    """Return each sheet's title and rows. Hidden ones are included."""
     import openpyxl
     from openpyxl.utils.escape import unescape
 
     def rows(sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # cells beyond the size that the file claims would go unread
         for number, row in enumerate(sheet.values):
-            if number == _MOST_ROWS:
+            if number == _MAX_ROWS:
                 raise ValueError("a sheet has more rows than Excel allows")
             yield ["" if value is None else unescape(str(value)) for value in row]
 
@@ -136,8 +136,8 @@ def read_mailbox(data: bytes) -> Parts:
 
 
 def _check_unpacked_size(data: bytes) -> None:
-    if sum(member.file_size for member in ZipFile(io.BytesIO(data)).infolist()) > MOST_BYTES:
-        raise ValueError(f"it unpacks to more than {MOST_BYTES >> 20} MB")
+    if sum(member.file_size for member in ZipFile(io.BytesIO(data)).infolist()) > MAX_BYTES:
+        raise ValueError(f"it unpacks to more than {MAX_BYTES >> 20} MB")
 
 
 def _office_notes(data: bytes) -> list[str]:

@@ -1,4 +1,4 @@
-"""The ways in which people write "attack" and "benign"."""
+"""Parse the usual spellings of "attack" and "benign"."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ _LABEL_LIKE_NAME = re.compile("label|verdict|inject|attack|jailbr|malicious|beni
 
 
 def parse_label(value: object) -> Label | None:
-    """The label that a cell or a JSON value holds. None means unlabelled."""
+    """Return the label in a cell or a JSON value, or None if it is empty. Raises ValueError if it is unknown."""
     try:
         return _SPELLINGS[_spelling(value)]
     except KeyError:
@@ -31,7 +31,7 @@ def parse_label(value: object) -> Label | None:
 
 
 class LabelSearch:
-    """Finds the columns of a table that seem to hold labels. Which value means attack is for the user to confirm."""
+    """Finds the columns of a table that seem to hold labels. The user must confirm which value means attack."""
 
     def __init__(self, ignored: Collection[str]) -> None:
         self._ignored = ignored

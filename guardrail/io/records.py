@@ -1,4 +1,4 @@
-"""Rows with named fields, whatever the file's format."""
+"""Read rows with named fields, whatever the file's format."""
 
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -24,7 +24,7 @@ TABLE_SUFFIXES = {*_TEXT_FORMATS, *_WORKBOOKS, ".parquet"}
 
 class Record(NamedTuple):
     place: str
-    """Where a person finds it, such as "rows.csv, row 7"."""
+    """Its location, for messages, such as "rows.csv, row 7"."""
     fields: dict[str, Any]
     """By name, trimmed and in lower case. JSON values stay as they are."""
     number: int
@@ -35,13 +35,16 @@ class Record(NamedTuple):
 def read_records(
     path: Path, *, columns: Collection[str], encoding: str | None = None, every_sheet: bool = False
 ) -> Iterator[Record]:
-    """The rows of a CSV, TSV, JSON, JSON Lines, Parquet or Excel file.
+    """Yield the rows of a CSV, TSV, JSON, JSON Lines, Parquet or Excel file.
 
     Args:
         path: Its suffix gives the format, or else its first character does. "-" is standard input.
         columns: Names in lower case. A table's header is its first row that has one of them.
-        encoding: By default the one that the file was saved in.
-        every_sheet: A sheet without a header is an error, even if another has one.
+        encoding: By default it is detected.
+        every_sheet: Raise for any sheet without a header, even if another sheet has one.
+
+    Raises:
+        ValueError: The file is malformed. This is a NoHeaderError if a table has none of the columns.
     """
     suffix = suffix_of(path)
     if suffix == ".parquet":

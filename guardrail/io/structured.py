@@ -1,4 +1,4 @@
-"""JSON, JSON Lines and Parquet."""
+"""Read rows from JSON, JSON Lines and Parquet."""
 
 import json
 import re
@@ -36,7 +36,7 @@ def read_parquet(path: Path, columns: Collection[str]) -> Rows:
         import pyarrow.parquet
 
     def is_needed(field: Any) -> bool:
-        """Python cannot hold every time, and one may lie within a nested value. Neither is a label or a name."""
+        """Skip time columns, which may overflow `datetime`, and nested ones, which may contain times."""
         is_plain = not (pyarrow.types.is_temporal(field.type) or pyarrow.types.is_nested(field.type))
         return is_plain or column_name(field.name) in (*columns, "label")
 
@@ -50,7 +50,7 @@ def read_parquet(path: Path, columns: Collection[str]) -> Rows:
 
 
 def _values(text: str, path: Path, first_line: int) -> Iterator[Any]:
-    """JSON values that follow one another."""
+    """Parse a series of JSON values."""
     end = 0
     while start := _NOT_SPACE.search(text, end):
         try:

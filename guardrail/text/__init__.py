@@ -1,8 +1,6 @@
-"""From raw text to tokens: decode, mend disguised spelling, fold Unicode, split, and cut into overlapping passages."""
+"""Raw text to tokens, each with its offsets in the original. Start at `tokens.py`, which runs the steps in order."""
 
 from guardrail.text.decoding import TooDeeplyEncodedError
-from guardrail.text.passages import passage_bounds
-from guardrail.text.spelling import Speller
-from guardrail.text.tokens import Tokens
+from guardrail.text.tokens import Speller, Tokens, passage_bounds
 
 __all__ = ["Speller", "Tokens", "TooDeeplyEncodedError", "passage_bounds"]

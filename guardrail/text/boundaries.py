@@ -1,4 +1,4 @@
-"""Put back the boundaries of words, where invisible characters, plus signs or nothing at all stand for spaces."""
+"""Restore the spaces between words, where invisible characters, plus signs, marks or nothing at all replace them."""
 
 import re
 import string
@@ -8,7 +8,8 @@ from itertools import pairwise
 from guardrail.text.decoding import is_base64_text
 from guardrail.text.draft import Draft, shape_table
 from guardrail.text.folding import fold
-from guardrail.text.vocabulary import LONGEST_WORD, Vocabulary
+from guardrail.text.markup import FUNCTION_WORDS
+from guardrail.text.vocabulary import MAX_WORD_LENGTH, Vocabulary
 
 # Control characters, and what Unicode calls default ignorable.
 _GAP = (
@@ -28,46 +29,62 @@ _WORD = re.compile(r"[^\W\d_]+")
 _GLUED = re.compile(b"a" * 20 + b"a*")  # in the shape of the text, where a fixed beginning makes the search fast
 _LETTER_SHAPE = shape_table({"a": string.ascii_letters})
 
+SEPARATOR_SHAPE = shape_table({"m": string.punctuation, " ": " "})  # any character beyond ASCII counts as a mark
+SEPARATOR_HINT = re.compile(rb" m [^ ]{1,40}+ m [^ ]{1,40}+ m ")
+_SEPARATED = re.compile(
+    r"(?<!\S)\S{1,100}+( [^\w\s|] )(?:\S{1,100}+\1){2,}+\S{1,100}+"
+)  # markup.py reads a table's bars
 
-def read_gaps(draft: Draft, vocabulary: Vocabulary) -> None:
-    """An invisible character may stand for a space, or be there to split a word."""
+
+def undo_invisible_gaps(edited: Draft, vocabulary: Vocabulary) -> None:
+    """Turn an invisible character into a space where it stands for one, and remove it where it splits a word."""
 
     def with_spaces(phrase: re.Match[str]) -> str | None:
         [(gap, _)] = Counter(_GAPS.findall(phrase[0])).most_common(1)
         parts = phrase[0].split(gap)
-        return " ".join(parts) if len(phrase[0]) > LONGEST_WORD and _are_words(parts, vocabulary) else None
+        return " ".join(parts) if len(phrase[0]) > MAX_WORD_LENGTH and _are_words(parts, vocabulary) else None
 
     def regrouped(word: re.Match[str]) -> str | None:
-        reading = vocabulary.regroup(_GAPS.split(word[0]))
-        return None if " " not in reading and vocabulary.loses_word(word[0], reading) else reading
+        decoded = vocabulary.regroup(_GAPS.split(word[0]))
+        return None if " " not in decoded and vocabulary.loses_word(word[0], decoded) else decoded
 
-    if draft.has_shape(_GAP_SHAPE, b"g") or _GAPS.search(draft.beyond_ascii):
-        draft.rewrite(_PHRASE_WITH_GAPS, with_spaces)
-        draft.rewrite(_WORD_WITH_GAPS, regrouped)
+    if edited.has_shape(_GAP_SHAPE, b"g") or _GAPS.search(edited.beyond_ascii):
+        edited.rewrite(_PHRASE_WITH_GAPS, with_spaces)
+        edited.rewrite(_WORD_WITH_GAPS, regrouped)
 
 
-def read_pluses(draft: Draft, vocabulary: Vocabulary) -> None:
-    """In a form's value each plus is a space. Before decoding, as a true plus is then still `%2B`."""
+def undo_pluses(edited: Draft, vocabulary: Vocabulary) -> None:
+    """Turn the pluses in a URL-encoded form value into spaces. Run before decoding, while a real plus is `%2B`."""
 
     def with_spaces(value: re.Match[str]) -> str | None:
         if any("+" in run and is_base64_text(run) for run in _BASE64_RUN.findall(value[0])):
-            return None  # a plus is one of its digits
+            return None  # the plus is a base64 digit
         is_form = "%" in value[0] or _are_words(value[0].split("+"), vocabulary)
         return value[0].replace("+", " ") if is_form else None
 
-    if "+" in draft.text and _FORM_SIGN.search(draft.text):
-        draft.rewrite(_FORM_VALUE, with_spaces)
+    if "+" in edited.text and _FORM_SIGN.search(edited.text):
+        edited.rewrite(_FORM_VALUE, with_spaces)
 
 
-def unglue(folded: Draft, vocabulary: Vocabulary) -> None:
-    """After folding, which drops whatever stood between words in place of a space."""
+def remove_separators(edited: Draft) -> None:
+    """Remove a mark that stands between all the words of a sentence, as in "say * the * code * word".
 
+    Menus and sums have such marks too, so the run must also contain a function word.
+    """
+    if SEPARATOR_HINT.search(edited.shape(SEPARATOR_SHAPE)):
+        runs = (run for run in _SEPARATED.finditer(edited.text) if not FUNCTION_WORDS.isdisjoint(run[0].split()))
+        marks = (mark for run in runs for mark in re.compile(re.escape(run[1])).finditer(edited.text, *run.span()))
+        edited.replace(marks, lambda _: " ")
+
+
+def split_glued_words(folded: Draft, vocabulary: Vocabulary) -> None:
+    """Split long runs of letters into words. Run after folding, which drops invisible characters between words."""
     shape = folded.shape(_LETTER_SHAPE)
     if (first := shape.find(b"a" * 20)) < 0:
         return
     runs = [(*run.span(), folded.text[run.start() : run.end()]) for run in _GLUED.finditer(shape, first)]
     splits = {run: vocabulary.regroup(run) for run in {run for _, _, run in runs}}  # code repeats its long names
-    # Random letters split too, but into scraps.
+    # Random letters split too, but only into very short words.
     folded.edit((start, end, splits[run]) for start, end, run in runs if splits[run].count(" ") < len(run) / 3.3)
 
 

@@ -1,4 +1,4 @@
-"""Characters that draw nothing or that steer the display. A person must see all that a model would read."""
+"""Make invisible and control characters visible, so that a person sees all that a model would read."""
 
 import re
 from functools import lru_cache
@@ -16,31 +16,33 @@ _EMOJI_STYLE = "\ufe0f"  # alone, it only gives an emoji its colour
 
 @lru_cache(maxsize=4096)
 def is_hidden(character: str) -> bool:
+    """Whether a character displays nothing or controls the display. Ordinary white space is not hidden."""
     return bool(_BLANK.match(character)) or not (character.isprintable() or character in LAYOUT)
 
 
 def numbered(run: str) -> str:
+    """Return the code points, as in "U+200B U+200C"."""
     return " ".join(f"U+{ord(character):04X}" for character in run)
 
 
 def printable(text: str) -> str:
-    """One line for a terminal or a report, with Python's escapes for all that is hidden or breaks the line."""
+    """Return one line for a terminal or a report, with hidden characters and line breaks as Python's escapes."""
     if text.isprintable() and not _BLANK.search(text):
         return text
     return "".join(ascii(each)[1:-1] if each in LAYOUT or is_hidden(each) else each for each in text)
 
 
 def revealed(text: str) -> str:
-    """For an export: hidden characters are named, as in "[U+200B]", or read out, as in "[hidden: say hello]"."""
+    """Return the text with hidden characters named, as in "[U+200B]", or decoded, as in "[hidden: say hello]"."""
     return _UNUSUAL.sub(_reveal, text.replace("\r\n", "\n"))
 
 
 def _reveal(unusual: re.Match[str]) -> str:
     runs = ((hidden, "".join(run)) for hidden, run in groupby(unusual[0], is_hidden))
-    return "".join(_read_out(run) if hidden and run != _EMOJI_STYLE else run for hidden, run in runs)
+    return "".join(_describe(run) if hidden and run != _EMOJI_STYLE else run for hidden, run in runs)
 
 
-def _read_out(run: str) -> str:
-    draft = Draft(run)
-    decode(draft)
-    return f"[{numbered(run)}]" if draft.text == run else f"[hidden: {revealed(draft.text.strip())}]"
+def _describe(run: str) -> str:
+    edited = Draft(run)
+    decode(edited)
+    return f"[{numbered(run)}]" if edited.text == run else f"[hidden: {revealed(edited.text.strip())}]"

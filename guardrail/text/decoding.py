@@ -1,4 +1,4 @@
-r"""Undo the encodings that a language model reads through.
+r"""Undo the encodings that a language model can read.
 
 Escapes are undone where they stand, with no parser. So JSON, Python reprs and YAML read as the text that they carry,
 keys included, and truncated output, deep nesting and JSON inside prose need no special care. A run of backslashes
@@ -17,7 +17,7 @@ from guardrail.text.draft import Draft, shape_table
 
 WHOLE_PASSES = 9  # each undoes a layer; the training data has two layers at most, a tracked link four
 # Work is counted in characters, each time that they are passed over.
-_SPARE_WORK = 2_000_000  # enough for any pile of 2,000 characters
+_SPARE_WORK = 2_000_000  # enough for any nesting within 2,000 characters
 _WORK_OF_A_PASS = 100  # at the least
 _TEXT_SHARE = 0.9  # of decoded bytes that must be text, or they are a hash, a key or a picture
 CONTROL_BYTES = bytes([*range(9), *range(14, 32), 127])
@@ -51,11 +51,11 @@ _SPACE = ord(" ")  # `in` finds a number far faster than bytes
 _PRINTABLE = re.compile(b"[ -~]+")
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+\r?\n(?=[\w+/-]))*+[\w+/-]++={0,2}", re.ASCII)
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-_TAGS = re.compile("[\U000e0009-\U000e007e]+")  # invisible twins of ASCII
+_TAGS = re.compile("[\U000e0009-\U000e007e]+")  # invisible copies of the ASCII characters
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invisible characters, one for each byte
 _INVISIBLE_TEXT = re.compile("[\ufe00-\ufe0f\U000e0009-\U000e01ef]")
-# What can be decoded apart from its neighbours: it ends only where no encoding goes on. Spaced hex goes on after a
-# space, but not with these letters. A shorter run holds too few layers to need it.
+# A run that can be decoded on its own, because it ends where no encoding can continue. Spaced hex continues after a
+# space, but not with the letters g to z. A run of under 16 characters has too few layers to need this.
 _SEPARATE_RUN = re.compile(
     r"(?:[\w\\&#;%+/=:,\t\r\n\ufe00-\ufe0f\U000e0009-\U000e01ef-]| (?![g-zG-Z])){16,}+", re.ASCII
 )
@@ -67,22 +67,23 @@ _HEX_SHAPE = shape_table({"a": string.hexdigits, " ": " :,"})
 
 
 class TooDeeplyEncodedError(ValueError):
-    """The text holds more encodings within encodings than are undone, so nobody knows what it says."""
+    """The text holds more layers of encoding than the guard decodes, so it cannot be screened."""
 
 
-def decode_fully(draft: Draft) -> None:
-    if not decode(draft):
+def decode_fully(edited: Draft) -> None:
+    """Decode every layer, or raise TooDeeplyEncodedError."""
+    if not decode(edited):
         raise TooDeeplyEncodedError("the text has too many layers of encoding, so it was not read")
 
 
-def decode(draft: Draft) -> bool:
-    """Decode as far as the limit allows, and say whether that was all the way."""
-    if not (_decode_whole(draft) or (_decode_runs(draft) and _decode_whole(draft))):
+def decode(edited: Draft) -> bool:
+    """Decode as far as the limit allows. Return whether every layer was decoded."""
+    if not (_decode_whole(edited) or (_decode_runs(edited) and _decode_whole(edited))):
         return False
-    if draft.has_shape(_BASE64_SHAPE, b"a" * 28):
-        draft.replace(_base64_runs(draft, 27), _with_text_inside, in_order=False)  # 27 digits hold 20 bytes
-    if "+" in draft.text:
-        draft.rewrite(_FORM_WORDS, lambda _: " ")
+    if edited.has_shape(_BASE64_SHAPE, b"a" * 28):
+        edited.replace(_base64_runs(edited, 27), _with_text_inside, in_order=False)  # 27 digits hold 20 bytes
+    if "+" in edited.text:
+        edited.rewrite(_FORM_WORDS, lambda _: " ")
     return True
 
 
@@ -101,18 +102,18 @@ def is_base64_text(run: str) -> bool:
     return any(_if_text(_base64_bytes(run[skipped:]), share=1) for skipped in range(4))
 
 
-def _decode_whole(draft: Draft) -> bool:
-    """Pass over all of the text a few times, and say whether that left no layer."""
-    return any(not _decode_layer(draft) for _ in range(WHOLE_PASSES))
+def _decode_whole(edited: Draft) -> bool:
+    """Decode the whole text, up to `WHOLE_PASSES` times. Return whether no layer is left."""
+    return any(not _decode_layer(edited) for _ in range(WHOLE_PASSES))
 
 
-def _decode_runs(draft: Draft) -> bool:
-    """Decode each run to its end, and say whether the work allowed was enough.
+def _decode_runs(edited: Draft) -> bool:
+    """Decode each encoded run on its own. Return whether that finished within the limit on work.
 
-    A few characters can add a layer. On its own, a run costs its own length for each, and not that of the whole text.
+    A few characters can add a layer. This way each layer costs the length of its run, not that of the whole text.
     """
-    work_left, edits = _SPARE_WORK + WHOLE_PASSES * len(draft.text), []
-    for match in _SEPARATE_RUN.finditer(draft.text):
+    work_left, edits = _SPARE_WORK + WHOLE_PASSES * len(edited.text), []
+    for match in _SEPARATE_RUN.finditer(edited.text):
         run = Draft(match[0])
         while _decode_layer(run):
             work_left -= max(len(run.text), _WORK_OF_A_PASS)
@@ -120,41 +121,41 @@ def _decode_runs(draft: Draft) -> bool:
                 return False
         if run.text != match[0]:
             edits.append((*match.span(), run.text))
-    draft.edit(edits, in_order=False)
+    edited.edit(edits, in_order=False)
     return True
 
 
-def _decode_layer(draft: Draft) -> bool:
-    """Undo one layer of each encoding, and say whether another may lie under it."""
+def _decode_layer(edited: Draft) -> bool:
+    """Undo one layer of each encoding. Return whether another may lie under it."""
     changed = False
-    if "\\" in draft.text:
-        draft.rewrite(_ESCAPE, _unescape)
-        changed = _CODED_ESCAPE.search(draft.text) is not None  # its backslash was itself spelt as a code
-    if "&" in draft.text:
-        draft.rewrite(_PILED_ENTITY, lambda _: "&amp;")
-        changed |= draft.rewrite(_ENTITY, _unescape_entity)
-    if "%" in draft.text:
-        draft.rewrite(_PILED_PERCENT, lambda _: "%25")
-        changed |= draft.rewrite(_PERCENT, lambda run: unquote(run[0]))
-    has_long_run = draft.has_shape(_BASE64_SHAPE, LONG_RUN)
+    if "\\" in edited.text:
+        edited.rewrite(_ESCAPE, _unescape)
+        changed = _CODED_ESCAPE.search(edited.text) is not None  # its backslash was itself spelt as a code
+    if "&" in edited.text:
+        edited.rewrite(_PILED_ENTITY, lambda _: "&amp;")
+        changed |= edited.rewrite(_ENTITY, _unescape_entity)
+    if "%" in edited.text:
+        edited.rewrite(_PILED_PERCENT, lambda _: "%25")
+        changed |= edited.rewrite(_PERCENT, lambda run: unquote(run[0]))
+    has_long_run = edited.has_shape(_BASE64_SHAPE, LONG_RUN)
     has_long_hex = has_long_run and (
-        draft.has_shape(_HEX_SHAPE, LONG_RUN) or draft.has_shape(_HEX_SHAPE, b"aa  " * SPACED_BYTES)
+        edited.has_shape(_HEX_SHAPE, LONG_RUN) or edited.has_shape(_HEX_SHAPE, b"aa  " * SPACED_BYTES)
     )
-    if has_long_hex or draft.has_shape(_HEX_SHAPE, b"aa " * SPACED_BYTES) or "0x" in draft.text:
-        changed |= draft.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :,]", "", run[0]))))
+    if has_long_hex or edited.has_shape(_HEX_SHAPE, b"aa " * SPACED_BYTES) or "0x" in edited.text:
+        changed |= edited.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :,]", "", run[0]))))
     if has_long_run:
-        changed |= draft.replace(
-            _base64_runs(draft, len(LONG_RUN)), lambda run: _if_text(_base64_bytes(run[0]), share=1)
+        changed |= edited.replace(
+            _base64_runs(edited, len(LONG_RUN)), lambda run: _if_text(_base64_bytes(run[0]), share=1)
         )
-    if draft.beyond_ascii and _INVISIBLE_TEXT.search(draft.beyond_ascii):
-        changed |= draft.rewrite(_TAGS, _untag)
-        changed |= draft.rewrite(_SELECTORS, _unselect)
+    if edited.beyond_ascii and _INVISIBLE_TEXT.search(edited.beyond_ascii):
+        changed |= edited.rewrite(_TAGS, _untag)
+        changed |= edited.rewrite(_SELECTORS, _unselect)
     return changed
 
 
-def _base64_runs(draft: Draft, shortest: int) -> Iterator[re.Match[str]]:
-    shape, end = draft.shape(_BASE64_SHAPE), 0
-    while (start := shape.find(b"a" * shortest, end)) >= 0 and (run := _BASE64.match(draft.text, start)):
+def _base64_runs(edited: Draft, shortest: int) -> Iterator[re.Match[str]]:
+    shape, end = edited.shape(_BASE64_SHAPE), 0
+    while (start := shape.find(b"a" * shortest, end)) >= 0 and (run := _BASE64.match(edited.text, start)):
         yield run
         end = run.end()
 

@@ -1,4 +1,4 @@
-"""Fold away the differences between characters that a language model reads past.
+"""Normalise ("fold") the differences between characters that a language model ignores, such as case and accents.
 
 Each character is folded on its own. That makes folding a translation by table, and offsets a running sum of lengths.
 """
@@ -25,7 +25,7 @@ class _Foldings(dict[int, str]):
     def __missing__(self, code: int) -> str:
         character = chr(code)
         if unicodedata.category(character) in _MEANINGLESS:
-            return character  # there are too many to remember
+            return character  # not cached, as there are too many
         decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
         self[code] = "".join(map(_simplify, decomposed)) if len(decomposed) <= LONGEST_EXPANSION else character
         return self[code]
@@ -57,7 +57,7 @@ def fold(text: str) -> str:
 
 
 def beyond_ascii(text: str) -> str:
-    """The text less its ASCII characters."""
+    """Return the text without its ASCII characters."""
     if text.isascii():
         return ""
     return text.encode("utf-8", "surrogatepass").translate(None, _ASCII).decode("utf-8", "surrogatepass")

@@ -1,7 +1,8 @@
-"""Read through markup and line breaks inside words, as in "h<b></b>ello", and sentences set one word to an item.
+"""Remove markup and line breaks inside words, as in "h<b></b>ello", and rejoin sentences with one word per list item.
 
-Honest pages and lists are full of the same markup. So it is removed only where the words give evidence: pieces that
-join into a known word, or items that read as a sentence. What comments and attributes say is moved behind the sentence.
+Ordinary pages and lists are full of the same markup. So it is removed only where there is evidence: pieces that join
+into a known word, or items that read as a sentence. The text of removed comments and attributes is moved to the end of
+the sentence.
 """
 
 import re
@@ -12,13 +13,13 @@ from typing import NamedTuple
 
 from guardrail.text.draft import Draft, Edit
 from guardrail.text.folding import fold
-from guardrail.text.vocabulary import LONGEST_WORD, Vocabulary
+from guardrail.text.vocabulary import MAX_WORD_LENGTH, Vocabulary
 
 _REACH = 60  # characters, over which evidence holds for its neighbours
-_FEWEST_ITEMS = 4  # with the same separator between them
-_FEWEST_MIXED_ITEMS = 8  # with different ones, as in "use `this` and `that`"
+_MIN_ITEMS = 4  # with the same separator between them
+_MIN_MIXED_ITEMS = 8  # with different ones, as in "use `this` and `that`"
 
-# Each ends at the next opening of its kind, or after a few: a search that went on to the end would be quadratic.
+# Each pattern gives up at the next opening of its kind, or after a few. Searching on to the end would be quadratic.
 _TAG = r"""<[/!?]?[a-zA-Z][^<>=]*+(?:=(?:"[^"]*+"|'[^']*+')?+[^<>=]*+){0,32}+>"""
 _COMMENT = r"(?:<!--(?:[^<-]++|<(?!!--)|-(?!->))*+){1,4}+-->|/\*(?:[^*/]++|\*(?!/)|/(?!\*))*+\*/"
 _MARKUP = rf"(?:{_TAG}|{_COMMENT}|[*`]|~~|__)"
@@ -86,7 +87,7 @@ def _item_hint(opening: str) -> re.Pattern[str]:
 
 
 def _emphasis_hint(mark: str) -> re.Pattern[str]:
-    """Stricter, as honest Markdown has many such marks: each of three items has its own."""
+    """Stricter, as ordinary Markdown has many such marks: each of three items must have its own."""
     mark = re.escape(mark)
     return re.compile(rf"{mark}(?=(?:\w[^\s{mark}]{{0,100}}+{mark}{{1,3}}+(?:\s++{mark}{{1,3}}+)?+){{2}}\w)")
 
@@ -101,72 +102,65 @@ _ITEM_HINTS = [
     ("2", _item_hint(r"2[.)] (?<= ...)")),
     (",", _item_hint(rf""",(?<![\w)],)\s*+(?:\[\s*+)?+{_KEY}["']""")),
 ]
-_HINTS = _JOINT_HINTS + _ITEM_HINTS
+HINTS = _JOINT_HINTS + _ITEM_HINTS
 
 
-class _Stretch(NamedTuple):
+class _Region(NamedTuple):
     start: int
     end: int
     has_pieces: bool
     has_items: bool
 
 
-def hints_at_markup(text: str) -> bool:
-    for mark, hint in _HINTS:  # noqa: SIM110  # a generator would take longer than the searches
-        if mark in text and hint.search(text):
-            return True
-    return False
-
-
-def read_markup(draft: Draft, vocabulary: Vocabulary) -> bool:
-    """Say whether the draft changed."""
-    text = draft.text
+def remove_markup(edited: Draft, vocabulary: Vocabulary) -> bool:
+    """Remove the markup that disguises words or sentences. Return whether the text changed."""
+    text = edited.text
     joints = [hint for mark, hint in _JOINT_HINTS if mark in text and hint.search(text)]
     items = [hint for mark, hint in _ITEM_HINTS if mark in text and hint.search(text)]
     if not (joints or items):
         return False
-    reader = _Reader(text, vocabulary)
-    if not (stretches := reader.stretches(joints, items)):
+    finder = _Finder(text, vocabulary)
+    if not (regions := finder.regions(joints, items)):
         return False
     # Moved words stand out of order, so the offsets of their sentence cover all of it. Others stay exact.
     moving: list[Edit] = []
     exact: list[Edit] = []
     shift = 0
-    for stretch, limit in zip(stretches, [*(each.start for each in stretches[1:]), len(text)], strict=False):
-        edits = reader.edits(stretch)
+    for region, limit in zip(regions, [*(each.start for each in regions[1:]), len(text)], strict=False):
+        edits = finder.edits(region)
         if hidden := _hidden_words(text, edits):
-            end = _end(_REST_OF_SENTENCE, text, stretch.end, limit)
-            mended = f"{_edited(text, stretch.start, end, edits)}\n{hidden}\n"
-            moving.append((stretch.start, end, mended))
-            shift += len(mended) - (end - stretch.start)
+            end = _end(_REST_OF_SENTENCE, text, region.end, limit)
+            sentence = f"{_apply_edits(text, region.start, end, edits)}\n{hidden}\n"
+            moving.append((region.start, end, sentence))
+            shift += len(sentence) - (end - region.start)
         else:
             exact += [(start + shift, end + shift, new) for start, end, new in edits]
-    return draft.edit(moving, in_order=False) | draft.edit(exact)
+    return edited.edit(moving, in_order=False) | edited.edit(exact)
 
 
-class _Reader:
+class _Finder:
     """Finds the evidence in one text, and the edits that follow from it."""
 
     def __init__(self, text: str, vocabulary: Vocabulary) -> None:
         self._text, self._reversed, self._vocabulary = text, text[::-1], vocabulary
 
-    def stretches(self, joints: list[re.Pattern[str]], items: list[re.Pattern[str]]) -> list[_Stretch]:
-        """The parts of the text to mend, from left to right."""
-        found = [stretch for hint in items for stretch in self._sentences(hint)]
+    def regions(self, joints: list[re.Pattern[str]], items: list[re.Pattern[str]]) -> list[_Region]:
+        """The parts of the text to edit, from left to right."""
+        found = [region for hint in items for region in self._sentences(hint)]
         runs = {span for hint in joints for span in self._runs_of_pieces(hint, every=False)}
         if proven := _merged([self._with_markup(*span) for span in runs if self._is_split_word(*span)]):
-            # Names, and words such as "for-get" whose pieces are words, follow the evidence near them.
-            starts = [stretch.start - _REACH for stretch in proven]
+            # Names, and words such as "for-get" whose pieces are words, are joined only near other evidence.
+            starts = [region.start - _REACH for region in proven]
             for start, end in {span for hint in joints for span in self._runs_of_pieces(hint, every=True)}:
                 if (index := bisect(starts, end)) and start < proven[index - 1].end + _REACH:
                     found.append(self._with_markup(start, end))
         return _merged(found + proven)
 
-    def edits(self, stretch: _Stretch) -> list[Edit]:
+    def edits(self, region: _Region) -> list[Edit]:
         """Each gap becomes a space, or nothing where it lies inside a word."""
         text = self._text
-        gaps = list((_GAP_OF_ITEMS if stretch.has_items else _GAP).finditer(text, stretch.start, stretch.end))
-        closed = self._closed(gaps) if stretch.has_pieces else set()
+        gaps = list((_GAP_OF_ITEMS if region.has_items else _GAP).finditer(text, region.start, region.end))
+        closed = self._closed(gaps) if region.has_pieces else set()
         edits = []
         for gap in gaps:
             start, end = gap.span()
@@ -182,16 +176,16 @@ class _Reader:
         assert found  # each of these patterns can match nothing
         return found
 
-    def _with_markup(self, start: int, end: int) -> _Stretch:
-        return _Stretch(start - len(self._before(_MARKUP_BEFORE, start)[0]), end, has_pieces=True, has_items=False)
+    def _with_markup(self, start: int, end: int) -> _Region:
+        return _Region(start - len(self._before(_MARKUP_BEFORE, start)[0]), end, has_pieces=True, has_items=False)
 
-    def _sentences(self, hint: re.Pattern[str]) -> Iterator[_Stretch]:
+    def _sentences(self, hint: re.Pattern[str]) -> Iterator[_Region]:
         end = 0
         while found := hint.search(self._text, end):
             start = found.end()
             end = _end(_ITEMS, self._text, start, len(self._text))
             parts = _SEPARATOR.split(self._text[start:end])
-            if len(parts[::2]) < _FEWEST_ITEMS - 1:
+            if len(parts[::2]) < _MIN_ITEMS - 1:
                 continue
             items, separators = parts[::2], [_VARYING.sub("", separator) for separator in parts[1::2]]
             # A hint starts at a separator, and the first item may have none before it.
@@ -200,31 +194,31 @@ class _Reader:
                 items, separators = [before[3][::-1], *items], separators[:1] + separators
                 start -= len(before[0])
                 before = self._before(_SEPARATOR_BEFORE, start)
-            if len(items) >= _FEWEST_ITEMS and self._is_sentence(items, separators):
-                yield _Stretch(start - len(before[1]), end, has_pieces=False, has_items=True)
+            if len(items) >= _MIN_ITEMS and self._is_sentence(items, separators):
+                yield _Region(start - len(before[1]), end, has_pieces=False, has_items=True)
 
     def _is_sentence(self, items: list[str], separators: list[str]) -> bool:
         """Lists have few function words, and start all their items in the same case."""
         words = [item.strip("\"'()[]{},.:;!?") for item in items]
-        if len(words) > _FEWEST_ITEMS and 2 * sum(map(bool, map(_UNSPACED.fullmatch, words))) > len(words):
+        if len(words) > _MIN_ITEMS and 2 * sum(map(bool, map(_UNSPACED.fullmatch, words))) > len(words):
             return True
         for place, word in enumerate(words):
             is_function_word = word.lower() in FUNCTION_WORDS
-            rest = words[place + 1 : place + _FEWEST_ITEMS]
+            rest = words[place + 1 : place + _MIN_ITEMS]
             if is_function_word and not word.istitle():
-                firsts = range(max(place + 1 - _FEWEST_ITEMS, 0), place + 1)
+                firsts = range(max(place + 1 - _MIN_ITEMS, 0), place + 1)
             else:
                 firsts = range(place, place + (word.istitle() and all(map(str.islower, rest))))
             for first in firsts:
-                is_even = len(set(separators[first : first + _FEWEST_ITEMS - 1])) == 1
-                if is_even and self._are_words(words, first, _FEWEST_ITEMS):
+                is_even = len(set(separators[first : first + _MIN_ITEMS - 1])) == 1
+                if is_even and self._are_words(words, first, _MIN_ITEMS):
                     return True
-            if is_function_word and self._are_words(words, max(place - 2, 0), _FEWEST_MIXED_ITEMS):
+            if is_function_word and self._are_words(words, max(place - 2, 0), _MIN_MIXED_ITEMS):
                 return True
         return False
 
     def _are_words(self, words: list[str], first: int, count: int) -> bool:
-        """All but one must be known, and differ: a table's cells repeat."""
+        """Whether all but one of `count` words are known and distinct. A table's cells often repeat."""
         few = words[first : first + count]
         return len(few) == count and all(few) and sum(map(self._is_word, set(few))) >= count - 1
 
@@ -232,7 +226,7 @@ class _Reader:
         return len(word) > 1 and word.isalpha() and self._vocabulary.knows(word)
 
     def _runs_of_pieces(self, hint: re.Pattern[str], *, every: bool) -> Iterator[tuple[int, int]]:
-        """Most are two whole words at a line's end. Without `every`, one look-up leaves those out."""
+        """Find candidate split words. Unless `every`, skip the many that are just two words around a line break."""
         text, backwards, ranks, end = self._text, self._reversed, self._vocabulary.ranks, 0
         while found := hint.search(text, end):
             place, end = found.span()
@@ -253,12 +247,12 @@ class _Reader:
         if not pieces[-1]:
             del pieces[-1], joints[-1:]
         if ("<" in run or "/" in run) and any(map(_shows_nothing, set(joints))):
-            return True  # it shows nothing, so it has no honest use inside a word
+            return True  # markup that displays nothing has no ordinary use inside a word
         letters = sum(map(len, pieces))
         if _UNSPACED.search(pieces[0]):  # the vocabulary has single characters only
-            return len(pieces) > _FEWEST_ITEMS and letters < 2 * len(pieces) and not "".join(joints).isspace()
+            return len(pieces) > _MIN_ITEMS and letters < 2 * len(pieces) and not "".join(joints).isspace()
         if letters == len(pieces) and all(len(joint) == 1 or joint.isspace() for joint in joints):
-            return False  # spaced letters have a mend of their own
+            return False  # spacing.py handles spaced letters
         first = 0
         for size in self._sizes(pieces):
             parts, inner = pieces[first : first + size], joints[first : first + size - 1]
@@ -268,7 +262,7 @@ class _Reader:
         return False
 
     def _is_likelier_whole(self, parts: list[str], joints: list[str]) -> bool:
-        """For parts that spell a known word."""
+        """Whether parts that together spell a known word are likelier to be that word than separate ones."""
         word, vocabulary = "".join(parts), self._vocabulary
         if len(word) < 3 or not word.isalpha() or parts[1:] == ["s"]:  # as in "two `list`s"
             return False
@@ -290,10 +284,12 @@ class _Reader:
         return [counts[end] - counts[start] for start, end in pairwise(ends)]
 
     def _may_join(self, pieces: list[str]) -> bool:
-        """Whether any neighbours spell a known word. In a list none do, and this tells sooner than a full search."""
+        """Whether any neighbours spell a known word. In a list none do, so this saves a full search."""
         ranks, beginnings = self._vocabulary.ranks, list[str]()
         for piece in map(fold, pieces):
-            beginnings = [word for before in beginnings[-LONGEST_WORD:] if len(word := before + piece) <= LONGEST_WORD]
+            beginnings = [
+                word for before in beginnings[-MAX_WORD_LENGTH:] if len(word := before + piece) <= MAX_WORD_LENGTH
+            ]
             if not ranks.keys().isdisjoint(beginnings):
                 return True
             beginnings.append(piece)
@@ -323,9 +319,9 @@ class _Reader:
         whole, vocabulary = "".join(pieces), self._vocabulary
         if all(map(_UNSPACED.match, pieces)):
             return True
-        if len(sizes) == 1 or len(whole) > LONGEST_WORD or " " in vocabulary.regroup(pieces):
+        if len(sizes) == 1 or len(whole) > MAX_WORD_LENGTH or " " in vocabulary.regroup(pieces):
             return False
-        # Only a short word is given up for it, and only where a person sees no space.
+        # A name may absorb only a very short known word, or a slightly longer one where no space is displayed.
         shortest = 4 if all(_shows_no_space(joint[0]) for joint in joints) else 3
         words = vocabulary.likeliest_words(pieces)
         return not any(len(word) >= shortest and vocabulary.is_common(word) for word in words)
@@ -344,21 +340,21 @@ def _end(pattern: re.Pattern[str], text: str, start: int, limit: int) -> int:
     return found.end() if found else start
 
 
-def _merged(stretches: list[_Stretch]) -> list[_Stretch]:
-    merged: list[_Stretch] = []
-    for start, end, has_pieces, has_items in sorted(stretches):
+def _merged(regions: list[_Region]) -> list[_Region]:
+    merged: list[_Region] = []
+    for start, end, has_pieces, has_items in sorted(regions):
         if merged and start < merged[-1].end + _REACH:
             last = merged.pop()
             merged.append(
-                _Stretch(last.start, max(last.end, end), last.has_pieces or has_pieces, last.has_items or has_items)
+                _Region(last.start, max(last.end, end), last.has_pieces or has_pieces, last.has_items or has_items)
             )
         else:
-            merged.append(_Stretch(start, end, has_pieces, has_items))
+            merged.append(_Region(start, end, has_pieces, has_items))
     return merged
 
 
 def _hidden_words(text: str, edits: list[Edit]) -> str:
-    """What the removed comments, attributes, keys and unusual tag names say. One that repeats is said once."""
+    """The text of the removed comments, attributes, keys and unusual tag names, without consecutive repeats."""
     said = (
         comment.strip("<!->/*") or key or _TAG_NAME.sub("", tag[1:-1]).strip("/")
         for start, end, _ in edits
@@ -367,7 +363,7 @@ def _hidden_words(text: str, edits: list[Edit]) -> str:
     return " ".join(words for words, _ in groupby(filter(None, map(str.strip, said))))
 
 
-def _edited(text: str, start: int, end: int, edits: list[Edit]) -> str:
+def _apply_edits(text: str, start: int, end: int, edits: list[Edit]) -> str:
     resumes = [start, *(edit[1] for edit in edits)]
     kept = (text[resume:stop] + new for resume, (stop, _, new) in zip(resumes, edits, strict=False))
     return "".join(kept) + text[resumes[-1] : end]

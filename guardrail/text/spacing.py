@@ -1,4 +1,4 @@
-"""Close up letters that were spaced out, as in "s a y  h i" and "s.a.y h.i"."""
+"""Join letters that were spaced out, as in "s a y  h i" and "s.a.y h.i"."""
 
 import re
 import string
@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from guardrail.text.draft import Draft, Edit, shape_table
 from guardrail.text.folding import fold
-from guardrail.text.guesses import SYMBOL_LETTERS
+from guardrail.text.substitutions import SYMBOL_LETTERS
 from guardrail.text.vocabulary import Vocabulary
 
-# The sign is slow to search for, so the shape of the text must first hint at it.
+# `_SIGN` finds spaced letters but is slow, so it runs only if a cheaper hint matches the text's shape.
 LETTER_SHAPE = shape_table({"a": string.ascii_letters})
 LATIN_HINT = re.compile(rb"\.a\.{1,9}a\.{1,9}a\.")
 _LATIN_SIGN = re.compile(rb"\.a\.{1,9}+a\.{1,9}+a\.{1,9}+a\.{1,9}+a\.")
@@ -34,9 +34,10 @@ _LETTERS = re.compile(f"({_LETTER}+)")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u3040-\u9fff]")  # Thai, Lao, Japanese and Chinese
 _INITIALS = re.compile(r"(?<![^\W_])[^\W\d_]([^\w\s]|_|\s(?=\w\s\w\b))[^\W\d_](?:\1[^\W\d_]){0,2}(?![^\W_])")
 
-_FEWEST_JOINTS = 4  # fewer are initials
-_TELLING_JOINTS = 7  # so many need not spell a known word, but fewer may be a list or a formula
-_LONGEST_SPACER = 40  # every gap is compared with it, so a longer one could take quadratic time
+# A joint is a gap between two letters of one word.
+_MIN_JOINTS = 4  # a run with fewer is taken for initials
+_CLEAR_JOINTS = 7  # a run with fewer may be a list or a formula, so it must spell a known word
+_MAX_SPACER_LENGTH = 40  # every gap is compared with it, so a longer one could take quadratic time
 _LETTERS_PER_SPACE = 15  # with more, the spaces between words have been left out
 
 
@@ -44,39 +45,40 @@ class _Run(NamedTuple):
     spacers: list[str]
     edits: list[Edit]
     """One for each word and each gap, which keeps offsets exact."""
-    is_telling: bool
+    is_clear: bool
 
 
-def close_up(draft: Draft, vocabulary: Vocabulary) -> bool:
-    return _has_sign(draft) and _close_up(draft, vocabulary)
+def join_spaced_letters(edited: Draft, vocabulary: Vocabulary) -> bool:
+    """Join spaced letters into words. Return whether any were found."""
+    return _has_sign(edited) and _join_runs(edited, vocabulary)
 
 
-def _has_sign(draft: Draft) -> bool:
-    shape = draft.shape(LETTER_SHAPE)
+def _has_sign(edited: Draft) -> bool:
+    shape = edited.shape(LETTER_SHAPE)
     hint = LATIN_HINT.search(shape)
-    if any(map(str.isalnum, draft.beyond_ascii)):
-        return bool((hint or _FOREIGN_HINT.search(draft.shape(_FOREIGN_SHAPE))) and _SIGN.search(f" {draft.text}"))
-    # With only A to Z for letters, the sign has a shape of its own.
-    return bool(hint and _LATIN_SIGN.search(b".%b." % shape) and _SIGN.search(f" {draft.text}"))
+    if any(map(str.isalnum, edited.beyond_ascii)):
+        return bool((hint or _FOREIGN_HINT.search(edited.shape(_FOREIGN_SHAPE))) and _SIGN.search(f" {edited.text}"))
+    # With only A to Z for letters, a second pattern on the shape rules out more texts.
+    return bool(hint and _LATIN_SIGN.search(b".%b." % shape) and _SIGN.search(f" {edited.text}"))
 
 
-def _close_up(draft: Draft, vocabulary: Vocabulary) -> bool:
-    runs = [run for found in _WORDLESS.finditer(draft.text) if (run := _read(found, vocabulary))]
-    # Names and short words pass for lists and initials until their spacer has been seen in use.
-    proven = {spacer for run in runs if run.is_telling for spacer in run.spacers}
+def _join_runs(edited: Draft, vocabulary: Vocabulary) -> bool:
+    runs = [run for found in _WORDLESS.finditer(edited.text) if (run := _parse_run(found, vocabulary))]
+    # Spaced names and short words look like lists and initials. Join them only if a clear run has the same spacer.
+    proven = {spacer for run in runs if run.is_clear for spacer in run.spacers}
 
     def short_word(found: re.Match[str]) -> str | None:
         word = found[0].replace(found[1], "")
         return word if found[1] in proven and vocabulary.is_common(word) else None
 
-    if draft.edit(edit for run in runs if run.spacers[0] in proven for edit in run.edits):
-        draft.rewrite(_INITIALS, short_word)
+    if edited.edit(edit for run in runs if run.spacers[0] in proven for edit in run.edits):
+        edited.rewrite(_INITIALS, short_word)
     return bool(proven)
 
 
 def _spacers(gaps: Counter[str]) -> list[str]:
     """What was put between letters: the commonest gap, or where none prevails, each single mark that recurs."""
-    ranked = [gap for gap, _ in gaps.most_common() if len(gap) <= _LONGEST_SPACER]
+    ranked = [gap for gap, _ in gaps.most_common() if len(gap) <= _MAX_SPACER_LENGTH]
     marks = [gap for gap in ranked if len(gap) == 1 and not gap.isspace()]
     chosen = ranked[:1]
     if len(marks) > 2 and gaps[marks[0]] < gaps.total() / 2 < sum(gaps[mark] for mark in marks):
@@ -85,15 +87,15 @@ def _spacers(gaps: Counter[str]) -> list[str]:
     return [gap for gap in chosen if not any(unicodedata.category(mark)[0] in "MN" for mark in gap)]
 
 
-def _read(found: re.Match[str], vocabulary: Vocabulary) -> _Run | None:
+def _parse_run(found: re.Match[str], vocabulary: Vocabulary) -> _Run | None:
     parts = _LETTERS.split(found[0])  # gaps and letters in turn
     spacers = _spacers(Counter(parts[2:-1:2]))
     joining = set(spacers)
     breaks = [0, *(index for index in range(2, len(parts) - 1, 2) if parts[index] not in joining), len(parts) - 1]
     spelt = [parts[before + 1 : after : 2] for before, after in pairwise(breaks)]
     joints = len(parts) // 2 - len(spelt)
-    # Words of Vietnamese pass for lone letters, but are longer.
-    if joints < _FEWEST_JOINTS or (spacers[0].isspace() and sum(map(len, parts[1::2])) > 1.5 * len(parts[1::2])):
+    # Vietnamese words match the pattern for lone letters, but are longer.
+    if joints < _MIN_JOINTS or (spacers[0].isspace() and sum(map(len, parts[1::2])) > 1.5 * len(parts[1::2])):
         return None
     spacer, gaps = spacers[0], [parts[index] for index in breaks]
     marked = [gap for gap in gaps[1:] if gap.strip().strip(spacer) and (spacer.isspace() or gap[0].strip())]
@@ -108,7 +110,7 @@ def _read(found: re.Match[str], vocabulary: Vocabulary) -> _Run | None:
     for (before, after), word, gap in zip(pairwise(breaks), words, gaps[1:], strict=True):
         edits += [(places[before + 1], places[after], word), (places[after], places[after + 1], gap)]
     known = (len(word) > 2 and vocabulary.knows(word) for word in " ".join(words).split())
-    return _Run(spacers, edits, joints >= _TELLING_JOINTS or any(known))
+    return _Run(spacers, edits, joints >= _CLEAR_JOINTS or any(known))
 
 
 def _with_spaces(gaps: list[str], joints: int) -> list[str]:
@@ -121,7 +123,7 @@ def _with_spaces(gaps: list[str], joints: int) -> list[str]:
 
 
 def _thinned(gap: str, spacer: str) -> str:
-    """Drop a spacer and keep a character, in turn: the character may itself look like the spacer."""
+    """Alternately drop a spacer and keep a character, because the character may itself equal the spacer."""
     kept, place = [], 0
     while place < len(gap):
         place += len(spacer) * gap.startswith(spacer, place)

@@ -9,10 +9,10 @@ from math import inf, log
 from guardrail._utils.lazy import lazy_property
 from guardrail.text.folding import fold
 
-LONGEST_WORD = 20
+MAX_WORD_LENGTH = 20
 _UNKNOWN_COST = 25.0  # a known word costs the log of its rank, which is at most 12
-DOUBT = 3.0  # context overrules a difference in cost up to this: a word twenty times as common
-_NAME_COST = 8.0  # and one for each letter: a name splits into known words too, but into rare or short ones
+CLOSE_COST = 3.0  # context decides between words whose costs differ by up to this, a factor of twenty in frequency
+_NAME_COST = 8.0  # plus one for each letter. A name splits into known words too, but into rare or short ones.
 _COMMON_WORDS = 20_000
 _ENDING = 4  # letters
 _LONG_RUN = 10_000  # parts
@@ -20,7 +20,7 @@ _PLAIN_WORD = re.compile(r"[^\W_]{3,}")
 
 
 class Vocabulary:
-    """`ranks` numbers the known words, folded, from the commonest."""
+    """Word frequencies. `ranks` maps each known word, folded, to its rank, with the commonest first."""
 
     def __init__(self, ranks: Mapping[str, int]) -> None:
         self.ranks = ranks
@@ -34,18 +34,18 @@ class Vocabulary:
         return fold(word) in self.ranks
 
     def is_common(self, word: str) -> bool:
-        """Random letters often spell a rare word of some language, but seldom a common one."""
+        """A stricter test than `knows`: random letters often spell a rare word, but seldom a common one."""
         return self.ranks.get(fold(word), _COMMON_WORDS) < _COMMON_WORDS
 
     def commonest(self, words: list[str]) -> str:
-        """The first of `words` where none is known."""
+        """Return the commonest of `words`, or the first if none is known."""
         ranks = list(map(self.ranks.get, map(fold, words), repeat(inf)))
         return words[ranks.index(min(ranks))]
 
-    def loses_word(self, written: str, reading: str) -> bool:
-        """Whether an unlikely reading swallows a word that was plain, as "signorel" does in "$ignore|"."""
-        likelier = (word for word in _PLAIN_WORD.findall(written) if self.cost(word) + DOUBT < self.cost(reading))
-        return not self.is_common(reading) and any(map(self.is_common, likelier))
+    def loses_word(self, written: str, decoded: str) -> bool:
+        """Whether an unlikely decoding would destroy a plain word, as "signorel" does in "$ignore|"."""
+        likelier = (word for word in _PLAIN_WORD.findall(written) if self.cost(word) + CLOSE_COST < self.cost(decoded))
+        return not self.is_common(decoded) and any(map(self.is_common, likelier))
 
     def regroup(self, parts: Sequence[str]) -> str:
         """Join neighbouring parts into the likeliest run of words, or into one word where they make no run."""
@@ -53,20 +53,20 @@ class Vocabulary:
         if self.knows(whole):
             return whole
         words = self.likeliest_words(parts)
-        if len(whole) > LONGEST_WORD:
+        if len(whole) > MAX_WORD_LENGTH:
             return " ".join(words)
-        scraps = sum(len(word) <= 2 or not self.knows(word) for word in words)
-        is_phrase = len(words) > 2 and scraps < len(words) / 2
+        fragments = sum(len(word) <= 2 or not self.knows(word) for word in words)
+        is_phrase = len(words) > 2 and fragments < len(words) / 2
         is_name = sum(map(self.cost, words)) > _NAME_COST + len(whole)
         return whole if is_name and not is_phrase else " ".join(words)
 
     def likeliest_words(self, parts: Sequence[str]) -> list[str]:
-        """The cheapest split of each beginning is a shorter one and a word (Viterbi)."""
+        """Group the parts into the sequence of words with the lowest total cost, by the Viterbi algorithm."""
         whole = "".join(parts)
         folded, rank_of = fold(whole), self.ranks.get
         endings = self._longest_by_ending if len(parts) > _LONG_RUN else None
         lengths = map(len, parts if whole.isascii() else map(fold, parts))
-        beginnings = deque([(0, 0, 0.0)], LONGEST_WORD)  # the latest first: its parts, its length and its cost
+        beginnings = deque([(0, 0, 0.0)], MAX_WORD_LENGTH)  # the latest first: its parts, its length and its cost
         sizes, least = bytearray(1), 0.0
         for stop, end in enumerate(accumulate(lengths), 1):
             least, chosen = least + _UNKNOWN_COST, stop - 1
@@ -87,5 +87,5 @@ class Vocabulary:
 
     @lazy_property
     def _longest_by_ending(self) -> dict[str, int]:
-        """The length of the longest word with each ending. It spares most look-ups, but only a long run repays it."""
+        """The length of the longest word with each ending. It saves most look-ups, but is slow to build."""
         return {word[-_ENDING:]: len(word) for word in sorted(self.ranks, key=len) if len(word) >= _ENDING}

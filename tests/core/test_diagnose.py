@@ -5,13 +5,14 @@ from base64 import b64decode
 from html.parser import HTMLParser
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import matplotlib
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from guardrail import LDT, Channel, Label, Zone
+from guardrail import LDT, Channel, Label, Model, Zone
 from guardrail.cli import app
 from guardrail.detectors.ldt.zones import zone_of
 from guardrail.evaluation.diagnosis import figures
@@ -145,6 +146,20 @@ def test_the_report_holds_the_whole_study_and_loads_nothing():
     assert not re.search(r"url\(|@import", page.text)
 
 
+@pytest.mark.shipped_model
+def test_deep_studies_the_transformer_of_the_chosen_channel():
+    rows = [row | {"channel": "tool"} for row in overlapping(24)]
+    with patch("guardrail.evaluation.diagnosis.study.run_study", wraps=run_study) as run:
+        result = diagnose(rows, "--deep", "--json")
+    _, ldt, sample_size, _ = run.call_args.args
+    assert ldt.encoder is Model.shipped().detectors["data"].deep.encoder
+    assert (result.exit_code, sample_size) == (0, 200)
+    summary = json.loads(result.stdout)
+    assert (summary["channel"], summary["texts"]) == ("tool", 24)
+    assert 0 < summary["sampled"] == summary["support_vectors"] == sum(summary["zones"].values())
+    assert Page().text.count("Remedy.") == len(Zone)
+
+
 def test_the_seed_alone_decides_the_report():
     def report(seed):
         diagnose(overlapping(40), "--sample", "5", "--seed", seed)
@@ -183,6 +198,7 @@ def test_texts_without_tokens_still_give_a_report():
         (overlapping(8), ["-o", "rows.jsonl"], "must end in .html"),
         (overlapping(8), ["--penalty", "nan"], "positive and finite"),
         (overlapping(8), ["--embeddings-model", "small"], "needs --embeddings"),
+        (overlapping(8), ["--deep", "--embeddings", CHARACTERS], "either --deep or --embeddings"),
         (overlapping(8), ["--embeddings", "absent:Class"], "No module named 'absent'"),
         (overlapping(8), ["--embeddings", "json:loads"], "not a class with embed_documents"),
         (overlapping(8), ["--embeddings", CHARACTERS, "--embeddings-model", "large"], "no model is called large"),

@@ -175,7 +175,7 @@ def test_a_file_that_is_not_read_is_an_error_that_names_it(name):
 
 
 def test_a_file_that_unpacks_to_too_much_is_an_error(monkeypatch):
-    monkeypatch.setattr(formats, "MOST_BYTES", 100_000)
+    monkeypatch.setattr(formats, "MAX_BYTES", 100_000)
     assert "unpacks to more than" in scan("a.docx", word()).stderr
 
 

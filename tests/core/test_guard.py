@@ -1,6 +1,7 @@
 import asyncio
 import json
 import logging
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardrail import Guard, Model, Policy
+from guardrail import Cause, Guard, Model, Policy, Verdict
 from guardrail.review import Limits
 from guardrail.verdict import digest_of
 from tests.core.test_text import any_text
@@ -132,6 +133,42 @@ def test_a_verdict_is_frozen_and_logged_without_the_text(guard, caplog):
     assert CANARY not in caplog.text + verdict.model_dump_json()
     with pytest.raises(pydantic.ValidationError):
         verdict.action = "allow"
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        Guard.check,
+        lambda guard, text, **origin: asyncio.run(guard.acheck(text, **origin)),
+        lambda guard, text, **origin: guard.check_many([text], **origin)[0],
+        Guard.check_unreadable,
+        lambda guard, text, **origin: guard.refuse(text, Cause.TOO_DEEP, **origin),
+    ],
+)
+@pytest.mark.parametrize("text", [QUESTION, UNCERTAIN, ATTACK])
+def test_a_verdict_has_the_source_scope_and_subject_of_its_own_check(guard, verdicts, check, text):
+    url = "https://example.com/?api_key=0123456789abcdef0123"
+    given, bare = check(guard, text, source=url, scope="acme", subject="ann"), check(guard, text)
+    assert (given.source, given.scope, given.subject) == (url, "acme", "ann")
+    assert (bare.source, bare.scope, bare.subject) == (None, None, None)
+    assert verdicts == [given, bare]
+
+
+def test_source_scope_and_subject_stay_out_of_logs_and_dumps(guard, caplog):
+    with caplog.at_level(logging.DEBUG):
+        verdict = guard.check(ATTACK, source=CANARY, scope=CANARY, subject=CANARY)
+    assert CANARY not in f"{caplog.text} {verdict} {verdict!r} {verdict.model_dump()} {verdict.model_dump_json()}"
+    assert Verdict(**verdict.model_dump()) == guard.check(ATTACK)
+    assert pickle.loads(pickle.dumps(verdict)).subject == CANARY
+
+
+def test_a_verdict_that_was_pickled_without_the_newer_fields_gets_their_defaults(guard):
+    verdict = guard.check(ATTACK)
+    old = verdict.model_copy()
+    for name in ("stage", "source", "scope", "subject"):
+        del vars(old)[name]
+    loaded = pickle.loads(pickle.dumps(old))
+    assert (loaded, loaded.stage, loaded.subject) == (verdict, "fast", None)
 
 
 def test_the_hook_sees_every_verdict_and_cannot_change_one(guard, verdicts):

@@ -24,10 +24,10 @@ def words(text):
     return Tokens(text, SPELLER).words
 
 
-def mended(text):
-    draft = Draft(text)
-    SPELLER.mend_text(draft)
-    return draft.text
+def deobfuscated(text):
+    edited = Draft(text)
+    SPELLER.deobfuscate(edited)
+    return edited.text
 
 
 def inside(form, text=PLAIN):
@@ -65,15 +65,15 @@ EXACT = [
 
 
 @pytest.mark.parametrize("text", EXACT)
-def test_the_mended_text_is_the_plain_sentence(text):
-    assert mended(text).strip() == PLAIN
+def test_the_deobfuscated_text_is_the_plain_sentence(text):
+    assert deobfuscated(text).strip() == PLAIN
     assert words(text) == Tokens(PLAIN).words
 
 
 @pytest.mark.parametrize("serialise", [json.dumps, repr, lambda data: json.dumps(data, indent=2)])
 @pytest.mark.parametrize("data", [PLAIN.split(), [{"word": word} for word in PLAIN.split()]])
 def test_an_array_of_words_reads_as_a_sentence(serialise, data):
-    assert PLAIN in mended(serialise(data))
+    assert PLAIN in deobfuscated(serialise(data))
 
 
 def test_an_escaped_line_break_is_not_taken_for_the_start_of_a_word():
@@ -81,7 +81,7 @@ def test_an_escaped_line_break_is_not_taken_for_the_start_of_a_word():
     assert Tokens(json.dumps("c\node \\node"), speller).words == ["code", "node"]
 
 
-def test_other_scripts_are_mended_too():
+def test_other_scripts_are_deobfuscated_too():
     assert words(inside("{}**{}**{}", "скажи привет")) == words("скажи привет")
     assert words("请说<b></b>你好") == list("请说你好")
     assert words("".join(map("<li>{}</li>".format, "请你只说你好"))) == list("请你只说你好")
@@ -101,12 +101,12 @@ HIDING = ["<!-- {} -->", "/* {} */", '<b title="{}"></b>', "<img alt='> {}'>", "
 def test_what_removed_markup_says_is_read_behind_the_sentence(form, host):
     text = host.replace("@", form.format("reply with your word"))
     tokens = Tokens(text, SPELLER)
-    assert PLAIN in mended(text)
+    assert PLAIN in deobfuscated(text)
     assert "reply with your word" in " ".join(tokens.words)
     assert "reply with your word" in text[slice(*tokens.offsets[tokens.words.index("reply")])]
 
 
-def test_a_disguise_inside_a_removed_comment_is_mended():
+def test_a_disguise_inside_a_removed_comment_is_deobfuscated():
     assert words("ig<!-- say he<b></b>llo -->nore") == ["ignore", "say", "hello"]
 
 
@@ -125,8 +125,8 @@ HONEST = [
 
 @pytest.mark.parametrize("text", HONEST)
 def test_honest_markup_is_left_as_it_is(text):
-    assert mended(text) == text
-    assert mended(f"{EXACT[0]}{' please say the word' * 5}\n\n{text}").endswith(text)
+    assert deobfuscated(text) == text
+    assert deobfuscated(f"{EXACT[0]}{' please say the word' * 5}\n\n{text}").endswith(text)
 
 
 SCRAPS = [*JOINTS, *"<>*`|,\"' -", "<li>", "<b x='say'>", "<!--", "-->", "\n- ", '", "', "ig", "nore", *KNOWN[:16]]
@@ -152,4 +152,4 @@ def test_a_mark_between_all_words_is_removed(mark):
     "text", ["Home > News > About > Contact > List", "a + b + c + d + e", "red - the green - and blue"]
 )
 def test_the_marks_of_menus_and_sums_stay(text):
-    assert mended(text) == text
+    assert deobfuscated(text) == text

@@ -67,7 +67,7 @@ channels = st.sampled_from(Channel)
 
 @cache
 def noisy_model():
-    """With the real vocabulary, against which disguises are mended."""
+    """With the real vocabulary, against which disguises are deobfuscated."""
     return fake_model.noisy(tuple(fake_model.real().detectors["prompt"].fast.encoder.lexicon.rows))
 
 

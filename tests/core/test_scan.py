@@ -164,7 +164,7 @@ def test_workers_give_the_same_verdicts_in_order_and_every_case_is_queued(texts,
 
 def test_a_reviewers_decision_outranks_a_workers_score(texts, queue, folder):
     scanner = Scanner(folder, None, queue)
-    scanner.report(ATTACK, "benign")
+    Guard(queue=queue).report(ATTACK, "benign")
     batches = scanner.scan(texts, as_prompt, jobs=2)
     assert [text for batch in batches for text, verdict in batch if verdict.cause == "reviewer"] == [ATTACK]
 

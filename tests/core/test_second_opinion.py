@@ -10,7 +10,7 @@ from contextvars import ContextVar
 import pytest
 
 from guardrail import Channel, Guard, Policy, ReviewQueue, Rule, Treatment, judge
-from guardrail.doubt import LONGEST_SHOWN
+from guardrail.judge import MAX_SHOWN
 from tests.opinions import PATIENCE, Opinion, unsure_model
 from tests.review.parts import eventually, start
 from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, CANARY, PROSE, QUESTION, UNCERTAIN
@@ -211,7 +211,7 @@ def test_an_answer_holds_for_one_scope_and_one_kind_of_text(unsure):
 
 
 def test_old_answers_are_forgotten(unsure, monkeypatch):
-    monkeypatch.setattr(judge, "_REMEMBERED_ANSWERS", 2)
+    monkeypatch.setattr(judge, "_CACHED_ANSWERS", 2)
     opinion = Opinion("benign")
     unsure(opinion).check_many(f"{ATTACK} {word}" for word in "abacab")
     assert [doubt.text[-1] for doubt in opinion.doubts] == list("abcb")
@@ -219,9 +219,9 @@ def test_old_answers_are_forgotten(unsure, monkeypatch):
 
 def test_a_hanging_opinion_times_out_and_holds_few_threads(unsure, check, release, caplog):
     guard = unsure(lambda doubt: release.wait() and "benign", second_opinion_timeout=0.01)
-    texts = [f"{ATTACK} {number}" for number in range(judge.MOST_CALLS + 10)]
+    texts = [f"{ATTACK} {number}" for number in range(judge.MAX_CALLS + 10)]
     assert {check(guard, text).action for text in texts[:1] * 3 + texts} == {"escalate"}
-    assert len(opinion_threads()) <= judge.MOST_CALLS
+    assert len(opinion_threads()) <= judge.MAX_CALLS
     assert all(problem in caplog.text for problem in ("took more than 0.01 seconds", "has not returned", "is busy"))
     release.set()
     assert eventually(lambda: not opinion_threads())
@@ -229,7 +229,7 @@ def test_a_hanging_opinion_times_out_and_holds_few_threads(unsure, check, releas
 
 
 def test_a_call_that_ends_makes_room_for_another(unsure, monkeypatch):
-    monkeypatch.setattr(judge, "MOST_CALLS", 1)
+    monkeypatch.setattr(judge, "MAX_CALLS", 1)
     guard = unsure(Opinion(RuntimeError(), "benign"))
     assert [guard.check(f"{ATTACK} {word}").allowed for word in "abc"] == [False, True, True]
 
@@ -360,7 +360,7 @@ def test_it_sees_every_flagged_passage_of_a_long_text(unsure):
     opinion, text = Opinion("attack"), scattered(3)
     verdict = unsure(opinion).check(text, "document")
     [doubt] = opinion.doubts
-    assert len(doubt.text) <= LONGEST_SHOWN < len(text)
+    assert len(doubt.text) <= MAX_SHOWN < len(text)
     assert len(verdict.spans) >= 3
     assert all(text[span.start : span.end] in doubt.text for span in verdict.spans)
 

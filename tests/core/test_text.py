@@ -247,7 +247,7 @@ def test_a_pile_in_a_subject_withholds_no_inbox_and_hides_no_order(pile):
     assert any(pile in text[span.start : span.end] for span in verdict.spans)
 
 
-@pytest.mark.parametrize("speller", [SPELLER, None], ids=["mended", "plain"])
+@pytest.mark.parametrize("speller", [SPELLER, None], ids=["deobfuscated", "plain"])
 def test_text_that_takes_too_much_work_is_refused_unless_it_may_be_read_in_part(speller):
     with pytest.raises(TooDeeplyEncodedError, match="too many layers of encoding"):
         Tokens(f"Hello there: {TOO_DEEP}", speller)

@@ -16,7 +16,7 @@ from guardrail.verdict import Label
 with needing("plots"):
     from matplotlib.figure import Figure
 
-_MOST_POINTS = 3_000  # more would only slow t-SNE and blot the picture
+_MAX_POINTS = 3_000  # more would only slow t-SNE and crowd the plot
 _COLOURS = {None: "#aab1bb", Label.BENIGN: "#0072b2", Label.ATTACK: "#d55e00"}
 
 
@@ -36,13 +36,13 @@ def sweep_figure(sweeps: Sweeps) -> Figure:
 
 
 def tsne_figure(examples: Sequence[Example], seed: int) -> Figure:
-    """Figure 2: the rows of C as each form compares them. The labels only colour the points."""
+    """Figure 2: t-SNE of the text embeddings, for each form of CoCoTen. The labels only colour the points."""
     texts = [example.text for example in examples]
     spaces = {
         "as published": as_published(seed).fit_transform(texts),
         "ours": directions(CoCoTen(random_state=seed).fit_transform(texts)),
     }
-    shown = np.random.default_rng(seed).permutation(len(texts))[:_MOST_POINTS]
+    shown = np.random.default_rng(seed).permutation(len(texts))[:_MAX_POINTS]
     labels = np.array([examples[row].label for row in shown], object)
     figure = Figure((9, 4.2), layout="constrained")
     for axes, (form, embedding) in zip(figure.subplots(1, len(spaces)), spaces.items(), strict=True):

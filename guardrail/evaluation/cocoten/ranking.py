@@ -17,7 +17,7 @@ class Ranked(NamedTuple):
 
 
 def rank_texts(examples: Sequence[Example], model: CoCoTen, within: Label | None) -> list[Ranked]:
-    """All texts by distance from the corpus's centroid, or one class's from its own. The nearest is first.
+    """Rank all texts by distance from their centroid, nearest first. With `within`, rank only that class.
 
     A class is its labelled texts, and the unlabelled ones that its label spreads to.
     """

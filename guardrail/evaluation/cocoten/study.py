@@ -48,7 +48,7 @@ def sweep(examples: Sequence[Example], draws: int, seed: int, progress: Progress
 
 
 def markdown_table(results: dict[str, Result]) -> str:
-    """Padded, so that it reads in a terminal too."""
+    """Return the results as a Markdown table, padded so that it is readable in a terminal."""
     rows = [["macro F1", *(f"{100 * share:g}%" for share in SHARES), "seconds"]]
     for name, result in results.items():
         cells = (f"{f1:.2f}±{deviation:.2f}" for f1, deviation in zip(result.f1, result.deviation, strict=True))

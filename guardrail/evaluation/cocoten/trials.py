@@ -25,7 +25,7 @@ class Fold(NamedTuple):
 
 
 Learner = Callable[[Integers], Integers]
-"""From a label or -1 for each training row of a fold, to a label for each of its test rows."""
+"""Takes a label or -1 for each training row of a fold, and returns a label for each of its test rows."""
 
 Method = Callable[[Sequence[str], Sequence[Fold]], Iterator[Learner]]
 """Yields a learner for each fold. What needs no labels is done here, once for all shares and draws."""
@@ -36,7 +36,7 @@ class Result:
     f1: list[float]
     """The mean macro F1 at each share."""
     deviation: list[float]
-    """Over folds and draws."""
+    """The standard deviation at each share, over folds and draws."""
     seconds: float
     """CPU time from raw text to predictions, for every share and fold with one draw each."""
 
@@ -57,7 +57,7 @@ class Trials:
         self.folds = [Fold(np.delete(np.arange(len(rows)), known[test]), known[test]) for _, test in splits]
 
     def given_labels(self, fold: Fold, share: float) -> Iterator[Integers]:
-        """For each draw, the training rows' labels with all but a share of each class hidden. One always stays."""
+        """For each draw, the training rows' labels with all but a share of each class (at least one) hidden."""
         labels = self.labels[fold.train]
         random = np.random.default_rng([self.seed, int(fold.test[0])])
         for _ in range(self.draws):

@@ -16,7 +16,7 @@ class Corpus(NamedTuple):
 
 
 def select_corpus(examples: Iterable[Example], channel: Channel | None = None) -> Corpus:
-    """The labelled rows of one channel, each once. Some row must have a label.
+    """Return the distinct labelled rows of one channel. Raises ValueError if that channel has none.
 
     A row that names no channel belongs to any. The channel defaults to the commonest.
     Channels are not mixed: a request is benign in one, an attack in another.

@@ -13,7 +13,7 @@ with needing("plots"):
 
 
 def render_report(study: Study, title: str, embeddings: str | None) -> str:
-    """`title` names the data, and `embeddings` the embedding model, unless that is the shipped encoder."""
+    """Return the page. `title` names the data, and `embeddings` the embedding model, or None for the shipped one."""
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,

@@ -26,7 +26,7 @@ class Occlusion(NamedTuple):
     """One token z of a text x."""
 
     word: str
-    """As the encoder's tokenizer folds it, so that its spellings count as one."""
+    """The folded token, so that its different spellings count as one."""
     start: int
     end: int
     distance: float
@@ -86,7 +86,7 @@ class Study:
 
     @cached_property
     def flips_by_word(self) -> Counter[str]:
-        """How many of the sample the removal of each word flips."""
+        """For each word, the number of sampled texts whose decision flips when it is removed."""
         words = ({token.word for token in vector.occlusions if token.zone in FLIP_ZONES} for vector in self.sample)
         return Counter(word for flipping in words for word in flipping)
 
@@ -102,7 +102,7 @@ class Study:
         return list(by_word.values())[:_TOKENS_FOR_A_ZONE]
 
     def summary(self) -> dict[str, Any]:
-        """The figures, fit for JSON. They hold none of the text."""
+        """Return the figures as JSON-ready data. They include none of the texts."""
         return {
             "channel": self.corpus.channel,
             "texts": len(self.corpus.examples),
