@@ -160,7 +160,7 @@ def undo_look_alikes(edited: Draft, vocabulary: Vocabulary) -> None:
 @cache
 def latin_homoglyphs() -> tuple[dict[str, str], re.Pattern[str]]:
     """The Latin letters that each foreign one may stand for, the likeliest first, and a pattern for the rest."""
-    # The package's own loader imports an HTTP client, which takes longer than decoded the file.
+    # The package's own loader imports an HTTP client, which takes longer than reading the file.
     data = files(confusable_homoglyphs).joinpath("confusables.json").read_bytes()
     # Keep only each entry's character while parsing. So many dictionaries would trigger a full garbage collection.
     confusables = json.loads(data, object_hook=lambda entry: entry["c"] if isinstance(entry["c"], str) else entry)
