@@ -1,6 +1,6 @@
 """The pipeline from raw text to tokens: decode, deobfuscate, fold and split.
 
-To add a deobfuscator, call it in `Speller.deobfuscate`. If it can change ASCII text, add its trigger to `is_plain`.
+Call a new deobfuscator in `Speller.deobfuscate`. If it can change ASCII text, add its trigger to `is_plain`.
 """
 
 import re
