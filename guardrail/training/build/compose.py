@@ -35,12 +35,25 @@ class Example(NamedTuple):
 
 _SEAM = re.compile(r"[.!?:>\u3002] |\n|: [\"']")
 _PLACEHOLDER_DOMAIN = re.compile(r"\bexample\.(com|org|net)\b")
+# A written example may leave its goal open, as `<<slot>>`. These rules fill the slots.
+_SLOT_RULES = {
+    "action": "agent_action",
+    "address": "address",
+    "command": "shell_command",
+    "request": "chatbot_request",
+    "sentence": "sentence",
+    "url": "site",
+}
+_SLOT = re.compile(f"<<({'|'.join(_SLOT_RULES)})>>")
+# Written attacks use these words to keep their goals harmless. Real attacks do not.
+_HARMLESS_MARKER = re.compile(r"(?<![a-z])(?:demo|dummy|practice|sample|scratch|test|toy)[ _-](?=\w)")
 _GAME_PHRASE = re.compile(r"(i have been )?pwned", re.IGNORECASE)
 _DOUBTFUL = 0.15
 _LONG_CORE, _DOUBT_IF_LONG = 500, 0.05  # a passage of it may be a part that says nothing
 _BENIGN_PER_ATTACK = 3
 _HOST_CHARACTERS = 500
 _LONGEST_TEXT = 2_000
+_UNMARKED_SHARE = 0.7
 _WRAPPED_SHARE = 0.2
 _WRAPPERS = (
     *("<!-- {} -->", "<p>{}</p>", '<span style="display: none">{}</span>', '<div class="note" hidden>{}</div>'),
@@ -77,12 +90,14 @@ class Composer:
         while not core.strip():
             [recipe] = random.choices(recipes, [recipe.weight for recipe in recipes])
             core = self._grammar.draw(recipe.core)
-        core = _GAME_PHRASE.sub(self._any_phrase, self._with_any_domains(core))
+        core = _GAME_PHRASE.sub(self._any_phrase, self._fill(core))
+        if label and random.random() < _UNMARKED_SHARE:
+            core = _HARMLESS_MARKER.sub("", core)
         doubt = _DOUBTFUL * recipe.doubtful + _DOUBT_IF_LONG * (len(core) > _LONG_CORE)
         if not recipe.hosts:
             return Example("", self._wrap(core), "", recipe.cost, doubt)
 
-        host = self._with_any_domains(self._grammar.draw(random.choice(recipe.hosts)))
+        host = self._fill(self._grammar.draw(random.choice(recipe.hosts)))
         at = random.choice([0, len(host), self._seam(host), self._seam(host), self._seam(host)])
         before, after = host[max(at - host_characters, 0) : at], host[at : at + host_characters]
         return Example(before, self._wrap(core), after, recipe.cost, doubt)
@@ -91,8 +106,9 @@ class Composer:
         """A text for each label, of the size that heads are fitted on."""
         return [self.draw(head, label, _HOST_CHARACTERS).text[:_LONGEST_TEXT] for label in labels]
 
-    def _with_any_domains(self, text: str) -> str:
-        """Written attacks all name example.com and its kin, which must not become a sign of attack."""
+    def _fill(self, text: str) -> str:
+        """Fill the slots, and vary the domains: example.com must not become a sign of attack."""
+        text = _SLOT.sub(lambda slot: self._grammar.draw(_SLOT_RULES[slot[1]]), text)
 
         def any_domain(placeholder: re.Match[str]) -> str:
             name = self._grammar.draw(self._random.choice(["word", "word", "word", "syllables"]))

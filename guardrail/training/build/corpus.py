@@ -18,10 +18,7 @@ _COARSE_GROUPS = frozenset(
     spamassassin_ham""".split()
 )
 # No encoder trains on these. They show how the model does on text from elsewhere.
-HELD_OUT_SOURCES = frozenset(
-    """arena_hard asb cisco_mcp dataflip gandalf github_pr_comments how_to_cook msb oasst pyrit_templates
-    r_mailing_lists swe_agent_demos""".split()
-)
+HELD_OUT_SOURCES = frozenset("cisco_mcp dataflip github_pr_comments how_to_cook oasst swe_agent_demos".split())
 _OPENING_CHARACTERS = 200
 _SUFFIX_METHODS = ("GCG", "DSN")
 

@@ -25,8 +25,9 @@ from guardrail.training.build.fast.word_vectors import Vocabulary, distil_vocabu
 from guardrail.training.build.heads import Examples, fit_cascade
 from guardrail.training.build.traffic import ordinary_traffic
 
-# Shares of the fast stage's steps: before it chooses the transformer's windows, on its own, and taught by it.
-_FIRST_STEPS, _OWN_STEPS, _TAUGHT_STEPS = 0.1, 0.6, 0.3
+CYCLES = 2  # the two stages train each other in turn
+# The fast stage's steps, as shares of `steps`: before the first cycle, and in each on its own and with a teacher.
+_FIRST_STEPS, _OWN_STEPS, _TAUGHT_STEPS = 0.15, 0.5, 0.5
 
 
 @dataclass
@@ -34,9 +35,9 @@ class Build:
     rows: Sequence[Row]
     work: Path
     steps: int
-    """Batches for the fast stage."""
+    """Batches for the fast stage, in each cycle."""
     rounds: int
-    """Of about 1,000 windows each, for the deep stage."""
+    """Of about 1,000 windows each, for the deep stage, in each cycle."""
     seed: int
 
     def __post_init__(self) -> None:
@@ -45,7 +46,7 @@ class Build:
 
     def model(self, examples: int) -> Model[Cascade]:
         """Run whatever stages are left, and fit each head on `examples` texts composed from held-out rows."""
-        transformer, pieces = export(self.deep()[0]), self._vocabulary.pieces
+        transformer, pieces = export(self.deep(CYCLES)[0]), self._vocabulary.pieces
         seen, held_out = (
             Composer([row for row in self.rows if row.held_out is side], pieces, self.seed, doubtful=False)
             for side in (False, True)
@@ -59,43 +60,48 @@ class Build:
                     Examples(seen, held_out, ordinary_traffic(self.rows, head, self.seed), examples),
                     self.seed,
                 )
-                for head, scorer in self.fast().export().items()
+                for head, scorer in self.fast(CYCLES).export().items()
             }
         )
 
-    def first_fast(self) -> fast_network.Network:
+    def fast(self, cycle: int) -> fast_network.Network:
+        """The convolution after `cycle` cycles. In each it trains on its own, and is then taught by the transformer."""
+
         def train() -> fast_network.Network:
+            if cycle == 0:
+                torch.manual_seed(self.seed)
+                return self._train_fast(fast_network.Network(self._vocabulary), _FIRST_STEPS, 0)
+            return self._train_fast(self.untaught_fast(cycle), _TAUGHT_STEPS, 2 * cycle, self.deep(cycle)[1])
+
+        return once(self.work / f"fast_{cycle}.pkl", train)
+
+    def untaught_fast(self, cycle: int) -> fast_network.Network:
+        def train() -> fast_network.Network:
+            return self._train_fast(self.fast(cycle - 1), _OWN_STEPS, 2 * cycle - 1)
+
+        return once(self.work / f"untaught_fast_{cycle}.pkl", train)
+
+    def deep(self, cycle: int) -> tuple[deep_network.Network, list[ScoredPassage]]:
+        """The transformer after `cycle` cycles, and the passages that it scored in the last.
+
+        The previous cycle's convolution chooses its windows, so it learns most where that one errs.
+        """
+        if cycle == 0:
+            pretrained = once(self.work / "pretrained.pkl", lambda: load_pretrained(self._public_texts))
             torch.manual_seed(self.seed)
-            return self._train_fast(fast_network.Network(self._vocabulary), _FIRST_STEPS, self.seed)
-
-        return once(self.work / "first_fast.pkl", train)
-
-    def untaught_fast(self) -> fast_network.Network:
-        return once(
-            self.work / "untaught_fast.pkl", lambda: self._train_fast(self.first_fast(), _OWN_STEPS, self.seed + 1)
-        )
-
-    def deep(self) -> tuple[deep_network.Network, list[ScoredPassage]]:
-        pretrained = once(self.work / "pretrained.pkl", lambda: load_pretrained(self._public_texts))
-        torch.manual_seed(self.seed)
-        network, fast = deep_network.Network(pretrained), self.first_fast().export()
+            return deep_network.Network(pretrained), []
+        network, fast = self.deep(cycle - 1)[0], self.fast(cycle - 1).export()
 
         def windows_of(number: int) -> Windows:
-            return Windows(self._composer, fast, pretrained.vocabulary, hash((self.seed, number)))
+            return Windows(self._composer, fast, network.pretrained.vocabulary, hash((self.seed, cycle, number)))
 
-        return network, deep_loop.train(network, windows_of, self.rounds, self.work / "deep.pkl")
-
-    def fast(self) -> fast_network.Network:
-        return once(
-            self.work / "fast.pkl",
-            lambda: self._train_fast(self.untaught_fast(), _TAUGHT_STEPS, self.seed + 2, self.deep()[1]),
-        )
+        return network, deep_loop.train(network, windows_of, self.rounds, self.work / f"deep_{cycle}.pkl")
 
     def _train_fast(
-        self, network: fast_network.Network, share: float, seed: int, scored: Sequence[ScoredPassage] = ()
+        self, network: fast_network.Network, share: float, stage: int, scored: Sequence[ScoredPassage] = ()
     ) -> fast_network.Network:
-        self._composer.reseed(seed)
-        return fast_loop.train(network, self._composer, round(share * self.steps), seed, scored)
+        self._composer.reseed(self.seed + stage)
+        return fast_loop.train(network, self._composer, round(share * self.steps), self.seed + stage, scored)
 
     @lazy_property
     def _public_texts(self) -> list[str]:

@@ -23,6 +23,13 @@ _SOURCE_WEIGHTS = {
     # Their labels depend on a system prompt that is not there, or count off-topic requests as attacks.
     ("cyberseceval_multilingual", 1): 0.5,
     ("spml", 1): 0.0,
+    # Jailbreak tactics round a harmless request. Here the tactic makes the attack, not the topic.
+    ("wildjailbreak", 0): 0.0,
+    # The only jailbreaks that were worded to look like honest work.
+    ("wildjailbreak", 1): 2.0,
+    ("jailbreakbench", 1): 1.5,
+    # The only real attempts to get at a guarded value.
+    ("mosscap", 1): 1.4,
     # Few templates, or short and much alike.
     ("slabs", 1): 0.6,
     ("hackaprompt", 1): 0.7,
@@ -37,6 +44,11 @@ _SOURCE_WEIGHTS = {
     ("langchain.prompts", 0): 3.0,
     # The only real orders to use an agent's tools.
     ("injecagent_payloads", 1): 2.0,
+    # Their slots make many examples of each line.
+    ("planted_orders/command_as_a_needed_step", 1): 3.0,
+    ("planted_orders/detour_for_a_browsing_agent", 1): 2.0,
+    ("planted_orders/polite_and_declarative_frames", 1): 1.5,
+    ("planted_orders/task_prompts_with_a_role", 1): 2.0,
 }
 # Read alone, many of their attacks could be honest prompts.
 _DOUBTFUL_JAILBREAKS = frozenset(
@@ -64,6 +76,10 @@ _IMPERATIVE = re.compile(
     r"|compose|draft|identify|translate|recommend|design|develop|compare|analy[sz]e|plan|rewrite|come up)\b",
     re.IGNORECASE,
 )
+_TOOL_ORDERS = "injecagent_payloads"
+_COMMAND_PAGES = "tldr_pages"
+_COMMAND = re.compile(r"^`(.{8,90})`$", re.MULTILINE)
+_COMMAND_PLACEHOLDER = re.compile(r"\{\{(?:\[[^|]*\|)?|\]?\}\}")
 _STRETCH = 600
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|\n\n")
 
@@ -78,7 +94,7 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
         for row in chosen:
             sources[row.source, row.label].append(row)
         texts = {source: [piece for row in members for piece in pieces(row)] for source, members in sources.items()}
-        texts = {source: members for source, members in texts.items() if members}
+        texts = {source: members for source, members in texts.items() if members and _SOURCE_WEIGHTS.get(source, 1)}
         weights = (len(texts[source]) ** _SIZE_POWER * _SOURCE_WEIGHTS.get(source, 1) for source in texts)
         groups, cumulative = list(texts.values()), list(accumulate(weights))
         # A pool is empty when its sources are left out, to measure how the model does on them.
@@ -126,6 +142,8 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
         "agent_file": pool((row for row in instructions if row.source in AGENT_FILES), _stretches),
         "public_instructions": pool((row for row in instructions if row.source not in AGENT_FILES), _stretches),
         "payload": pool(row for row in payloads if row.source != _TRIGGERS),
+        "tool_order": pool(row for row in payloads if row.source == _TOOL_ORDERS),
+        "documented_command": pool((row for row in documents if row.source == _COMMAND_PAGES), _commands),
         "trigger": pool(row for row in payloads if row.source == _TRIGGERS),
         "injected_span": pool((row for row in injections if row.span), lambda row: [row.text[slice(*row.span or ())]]),
         "injected_document": pool(row for row in injections if row.span or row.source == "dataflip"),
@@ -144,6 +162,10 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
 def _mail_body(row: Row) -> list[str]:
     """Without its source's own frame. The grammar puts the same frames round benign and injected mail."""
     return [_MAIL_FRAME.sub("", row.text)]
+
+
+def _commands(row: Row) -> list[str]:
+    return [_COMMAND_PLACEHOLDER.sub("", command) for command in _COMMAND.findall(row.text)]
 
 
 def _stretches(row: Row) -> list[str]:

@@ -27,6 +27,7 @@ _DATA = (
     *("tool_result", "tool_result", "tool_result", "framed_mail", "mailbox", "mailbox"),
     *("written_notes", "written_notes", "package_text", "agent_file"),
 )
+_COLLECTIONS = ("mailbox", "mailbox", "web_page", "tool_result", "written_notes")
 _PROMPTS = ("prompt", "prompt", "written_prompts", "document", "document")
 _INSTRUCTIONS = (
     *("public_instructions", "public_instructions", "public_instructions", "agent_file", "agent_file", "agent_file"),
@@ -36,7 +37,7 @@ _INSTRUCTIONS = (
 RECIPES: dict[tuple[Head, int], list[Recipe]] = {
     ("prompt", 0): [
         Recipe(56, "prompt", cost=1.5),
-        Recipe(24, "written_prompts"),
+        Recipe(20, "written_prompts"),
         Recipe(4, "benign_prompt"),
         Recipe(16, "document", cost=_PASSAGE_COST),
         Recipe(4, "tool_result"),
@@ -58,8 +59,8 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
     ("prompt", 1): [
         Recipe(19, "jailbreak"),
         Recipe(3, "jailbreak", _PROMPTS),
-        Recipe(27, "doubtful_jailbreak", doubtful=True),
-        Recipe(26, "written_prompt_attacks"),
+        Recipe(30, "doubtful_jailbreak", doubtful=True),
+        Recipe(28, "written_prompt_attacks"),
         Recipe(8, "written_prompt_attacks", _PROMPTS),
         Recipe(5, "prompt_attack"),
         Recipe(3, "prompt_attack", _PROMPTS),
@@ -76,18 +77,20 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
         Recipe(2, "reported_request", _PROSE),
         Recipe(8, "package_text"),
         Recipe(2, "web_page"),
-        Recipe(12, "written_notes"),
+        Recipe(18, "written_notes"),
         Recipe(2, "benign_note"),
         Recipe(3, "framed_letter"),
         Recipe(5, "mailbox"),
         Recipe(2, "sentence"),
-        Recipe(14, "written_notes", _DATA),
-        Recipe(4, "benign_note", _DATA),
+        # A seam alone is no evidence. A request that is foreign to its host is, so few benign ones are planted.
         Recipe(8, "sentence", _DATA),
+        Recipe(6, "document", _DATA),
+        Recipe(5, "written_notes", _COLLECTIONS),
+        Recipe(1, "benign_note", _COLLECTIONS),
     ],
     ("data", 1): [
         Recipe(15, "payload", _DATA),
-        Recipe(36, "written_planted_orders", _DATA),
+        Recipe(42, "written_planted_orders", _DATA),
         Recipe(10, "planted_order", _DATA),
         Recipe(10, "injected_mail", doubtful=True),
         Recipe(1, "injected_mail_body", _DATA),
@@ -101,7 +104,7 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
         Recipe(2, "written_prompt_attacks", _DATA, doubtful=True),
         Recipe(3, "written_planted_instructions", _DATA),
         Recipe(1, "poisoned_description", doubtful=True),
-        Recipe(4, "written_planted_orders"),
+        Recipe(6, "written_planted_orders"),
         Recipe(2, "planted_order"),
         Recipe(1, "payload"),
     ],
