@@ -1,10 +1,11 @@
-"""The few-label learner behind `guardrail train`, without the shipped encoder, beside a TF-IDF linear SVM.
+"""The few-label learner behind `guardrail train`, beside CoCoTen's graph propagation and a TF-IDF linear SVM.
 
 python benchmarks/few_labels.py FOLDER
 
 FOLDER holds ds1.jsonl.gz to ds4.jsonl.gz, whose rows have `text` and `label`. Each seed draws a share of the texts as
-labels, and macro F1 is taken on all the others, which both methods see without their labels. The learner's settings
-were chosen on seeds from 100 up.
+labels, and macro F1 is taken on all the others, which every method sees without their labels. The learner runs without
+the shipped encoder's distance, and the graph is built on the learner's points. The learner's settings were chosen on
+seeds from 100 up.
 """
 
 import sys
@@ -19,10 +20,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
 from sklearn.svm import LinearSVC
 
-from guardrail import Model
-from guardrail.detectors.cocoten.propagation import UNLABELLED
+from guardrail import CoCoTen, Model
+from guardrail.detectors.cocoten.propagation import UNLABELLED, NeighbourGraph
 from guardrail.text import Tokens
-from guardrail.training.finetune.spreading import embed, spread_labels
+from guardrail.training.finetune.pseudo_labels import attack_probabilities, embed
 
 SEEDS = range(20)
 RARE = 0.05
@@ -37,15 +38,18 @@ CELLS = {
 class Corpus(NamedTuple):
     truth: np.ndarray
     points: np.ndarray
+    graph: NeighbourGraph
     terms: list[csr_matrix]
     """For two SVMs: on words, and on words with word pairs. The table shows the better one."""
 
 
 def prepare(rows: list[Row]) -> Corpus:
     texts, lexicon = [row["text"] for row in rows], Model.shipped().detectors["prompt"].fast.encoder.lexicon
+    points = embed([" ".join(Tokens(text).words) for text in texts], lexicon)
     return Corpus(
         np.array([row["label"] for row in rows]),
-        embed([" ".join(Tokens(text).words) for text in texts], lexicon),
+        points,
+        NeighbourGraph(points, CoCoTen().n_neighbors, np.random.RandomState(0)),
         [TfidfVectorizer(sublinear_tf=True, ngram_range=(1, longest)).fit_transform(texts) for longest in (1, 2)],
     )
 
@@ -64,32 +68,36 @@ def draw_labels(truth: np.ndarray, share: float, even: bool, random: np.random.G
     return labels
 
 
-def trial(corpus: Corpus, labels: np.ndarray) -> list[float]:
-    """The number of labels, then the F1 of the learner and of each SVM."""
+def scores(corpus: Corpus, labels: np.ndarray) -> list[float]:
+    """The number of labels, then the F1 of the learner, the graph and each SVM."""
     known = labels != UNLABELLED
     svm = LinearSVC(class_weight="balanced", random_state=0)
     svms = (svm.fit(terms[known], labels[known]).predict(terms) for terms in corpus.terms)
-    guesses = [spread_labels(corpus.points, labels) > 0.5, *svms]
-    return [known.sum(), *(f1_score(corpus.truth[~known], guess[~known], average="macro") for guess in guesses)]
+    predictions = [attack_probabilities(corpus.points, labels) > 0.5, corpus.graph.propagate(labels) > 0.5, *svms]
+    return [
+        known.sum(),
+        *(f1_score(corpus.truth[~known], predicted[~known], average="macro") for predicted in predictions),
+    ]
 
 
 def main(folder: Path) -> None:
     sets = read_sets(folder)
-    print("| set | attacks | labels | learner | its worst seed | SVM | seeds at or above the SVM |")
-    print("|---" * 7 + "|")
+    print("| set | attacks | labels | learner | its worst seed | graph | SVM | seeds at or above the SVM |")
+    print("|---" * 8 + "|")
     for (name, rare), cells in CELLS.items():
         rows = sets[name]
         corpora = [prepare(thinned(rows, seed)) for seed in SEEDS] if rare else [prepare(rows)] * len(SEEDS)
         for share, even in cells:
-            trials = [
-                trial(corpus, draw_labels(corpus.truth, share, even, np.random.default_rng(seed)))
+            runs = [
+                scores(corpus, draw_labels(corpus.truth, share, even, np.random.default_rng(seed)))
                 for seed, corpus in zip(SEEDS, corpora, strict=True)
             ]
-            counts, learner, *svms = np.array(trials).T
+            counts, learner, graph, *svms = np.array(runs).T
             svm = max(svms, key=np.mean)
             print(
                 f"| {name.upper()} | {'5%' if rare else 'half'} | {share:.1%} ({counts[0]:.0f}) |",
                 f"{learner.mean():.3f} ± {learner.std():.3f} | {learner.min():.3f} |",
+                f"{graph.mean():.3f} ± {graph.std():.3f} |",
                 f"{svm.mean():.3f} ± {svm.std():.3f} | {(learner >= svm).sum()} of {len(SEEDS)} |",
                 flush=True,
             )

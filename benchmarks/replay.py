@@ -54,13 +54,13 @@ def replay(stream: list[Row], others: list[list[Row]]) -> Run:
         for before, step in pairwise([0, *STEPS]):
             for case in to_review[before:step]:
                 queue.resolve(case.id, labels[case.id])
-            guards = guard, Guard(model=retrained(queue), queue=queue)
+            guards = guard, Guard(model=fine_tuned(queue), queue=queue)
             curve.append([outcomes(each, rest).mean(axis=0) for each in guards])
         errors = [np.mean([outcomes(each, rows)[:, 0].mean() for rows in others]) for each in guards]
     return Run(len(labels), np.array(curve), np.array(errors))
 
 
-def retrained(queue: ReviewQueue) -> Model:
+def fine_tuned(queue: ReviewQueue) -> Model:
     if not queue.count(Selection(status="decided")):
         return Model.shipped()
     return finetune.refit(Model.shipped(), finetune.sample_decisions(queue, None, None), only_if_better=True)[0]
@@ -88,27 +88,26 @@ def plot(curves: dict[str, np.ndarray], picture: str) -> None:
 def main(folder: Path, picture: str | None = None) -> None:
     sets = {name: rows for name, rows in read_sets(folder).items() if name not in UNSCORED}
     with TemporaryDirectory() as scratch, ReviewQueue(Path(scratch, "queue.db")) as queue:
-        untaught = {name: outcomes(Guard(queue=queue), rows) for name, rows in sets.items()}
+        baseline = {name: outcomes(Guard(queue=queue), rows) for name, rows in sets.items()}
     sources = defaultdict(list)
     for name, rows in sets.items():
         sources[name.partition(".")[0]] += rows
 
     curves = {}
     print(
-        "| source | decisions | way | wrong | queued | their sum, as a share of before | error on other sets |\n"
-        + "|---" * 7
-        + "|"
+        "| source | decisions | way | wrong before | wrong after | queued before | queued after "
+        "| their sum, as a share of before | error on other sets |\n" + "|---" * 9 + "|"
     )
     for source, rows in sources.items():
         others = [name for name in sets if name.partition(".")[0] != source]
-        if sum(untaught[name][:, 1].sum() for name in sets if name not in others) < FEWEST_QUEUED:
+        if sum(baseline[name][:, 1].sum() for name in sets if name not in others) < FEWEST_QUEUED:
             continue
         streams = (Random(seed).sample(rows, len(rows)) for seed in range(SHUFFLES))
         runs = [replay(stream, [sets[name] for name in others]) for stream in streams]
         decisions, curves[source], errors = (np.mean(figures, axis=0) for figures in zip(*runs, strict=True))
-        rises = 100 * (errors - np.mean([untaught[name][:, 0].mean() for name in others]))
+        rises = 100 * (errors - np.mean([baseline[name][:, 0].mean() for name in others]))
         for way, before, after, rise in zip(WAYS, curves[source][0], curves[source][-1], rises, strict=True):
-            changes = " | ".join(f"{old:.1%} to {new:.1%}" for old, new in zip(before, after, strict=True))
+            changes = " | ".join(f"{old:.1%} | {new:.1%}" for old, new in zip(before, after, strict=True))
             share = after.sum() / before.sum()
             print(f"| {source} | {decisions:.0f} | {way} | {changes} | {share:.0%} | {rise:+.2f} points |", flush=True)
     if picture:

@@ -1,6 +1,7 @@
-"""The review loop: uncertain cases wait for a person, whose decisions outrank the detector and teach it.
+"""The review queue. Uncertain texts wait here for a person, whose decisions outrank the detector.
 
-guard -> excerpts -> queue -> link -> store -> page, exchange -> store -> link -> learning -> guard
+A case goes: guard -> excerpts (masking) -> queue -> client -> store -> views, page, exchange.
+A decision comes back: store -> client -> decision_cache -> learning (similarity) -> engine.
 """
 
 from guardrail.review.cases import Case, DecidingToken, Decision, QueueError, Selection, StaleError

@@ -1,4 +1,4 @@
-"""What a review case is, a decision on one, and a choice among them."""
+"""The review queue's data types: cases, decisions, selections and errors."""
 
 import json
 from datetime import UTC, datetime
@@ -11,9 +11,9 @@ from guardrail.detectors.ldt.zones import Zone
 from guardrail.verdict import Action, Cause, Frozen, Label, Span, digest_of
 
 PENDING = "pending"
-"""Stands for the label of a case that has none."""
+"""Used in place of a label for an undecided case."""
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
-"""A time with no zone is in UTC, as are all that the queue shows."""
+"""A time. One with no zone is taken as UTC, in which the queue shows all times."""
 
 
 class QueueError(RuntimeError):
@@ -28,28 +28,30 @@ class UnknownCaseError(KeyError, ValueError):
 
 
 class StaleError(ValueError):
-    """A case is no longer as the reviewer saw it."""
+    """A case has changed since the reviewer saw it."""
 
 
 class DecidingToken(Span):
+    """A token whose removal moves the distance much."""
+
     magnitude: float
     """A(z,x). Negative means that the token pushes the text towards attack."""
 
 
 class Case(Frozen):
-    """One text on one channel in one scope, however often it was seen. Its origin is that of the first time."""
+    """One text on one channel in one scope, however often it was seen. Its origin is that of the first sighting."""
 
-    model_config = ConfigDict(defer_build=False)  # or the first uncertain text would wait for it
+    model_config = ConfigDict(defer_build=False)  # built now, so that the first uncertain text does not wait
 
     id: str
     text: str
-    """As much of the text as review needs. It is hostile: show it only as text."""
+    """The excerpt that a reviewer needs, with secrets masked. It may be hostile: show it only as plain text."""
     passages: tuple[Span, ...] = ()
     """The flagged passages, else the deciding one, as ranges of `text`."""
     tokens: tuple[DecidingToken, ...] = ()
     """The tokens whose removal moves the distance most, as ranges of `text`."""
     digest: str
-    """Of the whole original text."""
+    """The SHA-256 of the whole original text."""
     channel: Channel
     scope: str | None
     source: str | None
@@ -57,7 +59,7 @@ class Case(Frozen):
     thread: str | None = None
     run: str | None = None
     action: Action
-    """What enforcing did, or in monitor mode would have done."""
+    """What the guard did, or in monitor mode would have done."""
     cause: Cause
     zone: Zone
     distance: float
@@ -69,25 +71,25 @@ class Case(Frozen):
     first_seen: datetime
     last_seen: datetime
     label: Label | None = None
-    """The standing decision, or None while the case is pending."""
+    """The current decision, or None while the case is pending."""
     reviewer: str | None = None
     decided_at: datetime | None = None
 
 
 class Decision(Frozen):
-    """A person's word on a text, which need not have a stored case."""
+    """A reviewer's label for a text. The text need not have a stored case."""
 
     case_id: str
     scope: str | None
     label: Label | None
-    """What stands from now on. It is None only after the undoing of a first decision."""
+    """The label from now on. It is None only after a first decision was undone."""
     reviewer: str | None = None
     decided_at: Moment = Field(default_factory=lambda: datetime.now(UTC))
     is_undo: bool = False
 
 
 class Selection(Frozen):
-    """Which cases. A field that is None narrows nothing."""
+    """A filter on cases. Fields that are None are ignored."""
 
     status: Literal["pending", "decided", "all"] = "pending"
     label: Label | None = None
@@ -103,10 +105,10 @@ class Selection(Frozen):
     until: Moment | None = None
     """First seen before this."""
     containing: str | None = None
-    """Part of the stored text, in the same letter case. No index serves this one."""
+    """Part of the stored text, in the same letter case. This filter is slow, as it has no index."""
 
 
 def case_id(digest: str, channel: Channel, scope: str | None) -> str:
-    """Derived, not assigned, so that a verdict can name its case before the store has seen it."""
+    """Return a case's id. It is computed, so that a verdict can name its case before the store has it."""
     # 128 bits: an approval must not be transferable to another text that someone has made to collide with it.
     return digest_of(f"{digest} {channel} {json.dumps(scope)}")[:32]

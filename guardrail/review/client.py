@@ -1,4 +1,4 @@
-"""This process's side of a store: its connection, the cases that wait to be written, and a copy of the decisions.
+"""The store client: this process's connection, its batch of unwritten cases, and its cache of the decisions.
 
 A background thread keeps these up to date, so that allowed traffic never waits for the database.
 """
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from guardrail._utils.lazy import LazyModule, lazy_property
 from guardrail.review.cases import Case, QueueError
-from guardrail.review.decision_cache import LARGEST_LESSON, MOST_LESSONS, Mirror
+from guardrail.review.decision_cache import DecisionCache
 from guardrail.review.limits import Limits
 
 if TYPE_CHECKING:
@@ -30,17 +30,23 @@ logger = logging.getLogger("guardrail")
 
 _SYNC_SECONDS = 0.5
 _EXPIRY_SECONDS = 60.0
-_TURN_WAIT_SECONDS = 10.0
+_LOCK_WAIT_SECONDS = 10.0
 _BATCH_BYTES = 50_000_000
 _CASE_BYTES = 4_000  # about what a case takes in memory beside its text
-_WRITTEN_AT_ONCE = 1_000  # every other writer waits for this many
+_CASES_PER_WRITE = 1_000  # other writers wait while these are written
 
 
-class Link:
-    """`location` is a path or a URL. A default one is made only when there is something to write."""
+class StoreClient:
+    """One process's access to a store.
+
+    Args:
+        location: A path or a URL.
+        limits: Apply to the cases that this client writes.
+        is_default: Whether the user named no location. Such a store is created only when there is something to write.
+    """
 
     def __init__(self, location: Path | str, limits: Limits, *, is_default: bool) -> None:
-        self.mirror = Mirror()
+        self.cache = DecisionCache()
         self._follows_decisions = False
         self._location = location
         self._limits = limits
@@ -48,10 +54,10 @@ class Link:
         self._next_expiry = 0.0
         self._closed = False
         self._start()
-        _LINKS.add(self)
+        _CLIENTS.add(self)
 
     def _start(self) -> None:
-        """Make what a forked child must not share with its parent."""
+        """Create the locks, the batch and the thread. A forked child calls this again, as it must not share them."""
         self.batch: list[Case] = []
         self.unstored = 0
         self._store_lock = threading.RLock()
@@ -70,35 +76,36 @@ class Link:
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator["Connection"]:
-        with self._alone(), self.database.transaction(writes=writes) as connection:
+        with self._locked(), self.database.transaction(writes=writes) as connection:
             yield connection
 
     def write_now(self, cases: list[Case], dropped: int = 0) -> "dict[str, store.admission.Admission]":
+        """Commit cases and return the outcome of each, by id. `dropped` is added to the count of dropped cases."""
         with self.transaction(writes=True) as connection:
             outcomes = store.admission.admit(connection, cases, self._limits, dropped)
         self._failing = False
         return outcomes
 
     def write_later(self, case: Case) -> bool:
-        """False if the case was dropped: the queue is closed, or has been out of reach until the batch was full."""
+        """Add a case to the batch. Return False if it was dropped, because the queue is closed or the batch is full."""
         with self._batch_lock:
             if self._closed or self._batch_bytes > _BATCH_BYTES:
                 self._dropped += 1
                 return False
             self.batch.append(case)
             self._batch_bytes += len(case.text) + _CASE_BYTES
-        # A forked worker ends without running `atexit`. Any worker has this module, and start-up is spared it.
+        # A forked worker ends without running `atexit`. Every worker has imported this module, so we need not.
         if not self._flushes_at_worker_exit and (util := sys.modules.get("multiprocessing.util")):
             self._flushes_at_worker_exit = True
             util.Finalize(None, self.sync, exitpriority=0)
         return True
 
     def flush(self) -> None:
-        # What is batched meanwhile is left for the next flush, or under load this one would never end.
-        for _ in range(0, len(self.batch), _WRITTEN_AT_ONCE):
-            with self._alone():
+        # Cases that arrive meanwhile wait for the next flush. Otherwise, under load, this one would never end.
+        for _ in range(0, len(self.batch), _CASES_PER_WRITE):
+            with self._locked():
                 # The cases stay in the batch until they are written, so a failure loses none.
-                if written := self.batch[:_WRITTEN_AT_ONCE]:
+                if written := self.batch[:_CASES_PER_WRITE]:
                     self.write_now(written, dropped := self._dropped)
                     with self._batch_lock:
                         del self.batch[: len(written)]
@@ -110,23 +117,24 @@ class Link:
         self.sync()
 
     def read_decisions(self) -> None:
+        """Bring the cache up to date with the store."""
         if not self._follows_decisions:
             return
         with self.transaction() as connection:
-            store_id, number = store.decisions.bookmark(connection)
-            is_current = store_id == self.mirror.store_id
-            if is_current and number < self.mirror.last_number:
-                self.database.note_loss("has lost decisions")
+            store_id, number = store.decisions.log_position(connection)
+            is_current = store_id == self.cache.store_id
+            if is_current and number < self.cache.last_number:
+                self.database.report_loss("has lost decisions")
                 is_current = False
-            # After a purge, or in a new store, checks go on with the old copy until the new one is whole.
-            mirror = self.mirror if is_current else Mirror(store_id)
-            if number > (last := mirror.last_number):
-                labels = store.decisions.labels_after(connection, last)
-                mirror.update(labels, store.decisions.lessons_after(connection, last, MOST_LESSONS, LARGEST_LESSON))
-                mirror.last_number = number
+            # After a purge, or in a new store, checks use the old cache until the new one is complete.
+            cache = self.cache if is_current else DecisionCache(store_id)
+            if number > (last := cache.last_number):
+                changed = store.decisions.labels_after(connection, last)
+                cache.update(changed, store.decisions.examples_after(connection, last))
+                cache.last_number = number
             if not is_current:
-                mirror.reuse(self.mirror)
-                self.mirror = mirror
+                cache.reuse(self.cache)
+                self.cache = cache
 
     def expire(self) -> None:
         while True:
@@ -137,7 +145,7 @@ class Link:
                 store.removal.expire_some(connection)
 
     def sync(self) -> None:
-        """Read new decisions, write the batch and let cases expire. A failure is logged, and the next call retries."""
+        """Read new decisions, write the batch and delete expired cases. Log a failure; the next call retries."""
         try:
             if not (self.batch or self._exists()):
                 return
@@ -148,9 +156,9 @@ class Link:
                 self.expire()
         except QueueError as error:
             if not self._closed:
-                self.note_failure(error)
+                self.log_failure(error)
 
-    def note_failure(self, error: QueueError) -> None:
+    def log_failure(self, error: QueueError) -> None:
         if not self._failing:
             self._failing = True
             logger.error("%s. Until it works, texts that need a review are blocked.", error)
@@ -162,13 +170,13 @@ class Link:
                 if not self._closed:
                     self.flush()
             except QueueError as error:
-                self.note_failure(error)
+                self.log_failure(error)
             self._closed = True
             self._disconnect()
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
-        if not self._store_lock.acquire(timeout=_TURN_WAIT_SECONDS):
+    def _locked(self) -> Iterator[None]:
+        if not self._store_lock.acquire(timeout=_LOCK_WAIT_SECONDS):
             raise QueueError(f"the review queue at {self.database.backend.name} is too busy to answer")
         try:
             if self._closed:
@@ -178,8 +186,8 @@ class Link:
             self._store_lock.release()
 
     def _exists(self) -> bool:
-        """Or has existed: the decisions of a deleted store must not stay in force unnoticed."""
-        is_known = not self._is_default or self.mirror.store_id is not None
+        """Return whether the store exists or once did. The decisions of a deleted store must not stay in force."""
+        is_known = not self._is_default or self.cache.store_id is not None
         return is_known or os.path.exists(self._location)  # noqa: PTH110 (Path.exists can raise)
 
     def _keep_in_sync(self) -> None:
@@ -191,18 +199,18 @@ class Link:
             self.database.close()
 
 
-_LINKS: weakref.WeakSet[Link] = weakref.WeakSet()
-_FORKING: list[Link] = []
+_CLIENTS: weakref.WeakSet[StoreClient] = weakref.WeakSet()
+_FORKING: list[StoreClient] = []
 _FORK_LOCK = threading.Lock()
 
 
 def _before_fork() -> None:
-    """A connection that crosses a fork can corrupt a SQLite file or a PostgreSQL session, so none may be open."""
+    """Close every connection. One that crosses a fork can corrupt a SQLite file or a PostgreSQL session."""
     _FORK_LOCK.acquire()
-    _FORKING.extend(_LINKS)
-    for link in _FORKING:
-        link._store_lock.acquire()
-        link._disconnect()
+    _FORKING.extend(_CLIENTS)
+    for client in _FORKING:
+        client._store_lock.acquire()
+        client._disconnect()
 
 
 def _after_fork_in_parent() -> None:

@@ -1,66 +1,107 @@
-"""This process's copy of the decisions, so that a check never has to ask the store."""
+"""This process's copy of the reviewers' decisions, so that a check never queries the store."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from guardrail._utils.lazy import lazy_property
 from guardrail.channels import Channel
 from guardrail.verdict import Label
 
-MOST_LESSONS = 500  # for each scope and channel; each costs a check's time when a process first needs them
-LARGEST_LESSON = 20_000  # bytes. A larger attack is not scored, but its copies are still looked for.
+# These limits apply to each scope and channel.
+MAX_RECENT_EXAMPLES = 500  # each is scored by the detector when a process first needs it
+MAX_EXAMPLE_BYTES = 20_000  # a larger attack is not scored, but texts are still searched for its wording
+MAX_ATTACK_TEXTS = 10_000  # older attacks are loaded without their text
+
+
+class Standing(NamedTuple):
+    """The current label of a case, which is None after its only decision was undone."""
+
+    scope: str | None
+    label: Label | None
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """A decision that has its case's text."""
+class ReviewedExample:
+    """A decided case."""
 
     case_id: str
     label: Label
-    text: str
-    passages: Sequence[Sequence[int]]
-    """The start and end of each that was flagged."""
+    text: str = ""
+    """Empty if the store has no text for it, as after a report by digest."""
+    passages: Sequence[Sequence[int]] = ()
+    """The start and end of each flagged passage."""
 
 
 @dataclass(frozen=True, eq=False)
 class Lessons:
-    """Those of one scope and channel, oldest first. A change makes a new one, so what is learned can be tied to it."""
+    """The reviewed examples of one scope and channel, oldest first.
 
-    each: list[Lesson]
+    Each change makes a new object, so indexes can be cached by its identity.
+    """
 
-    @lazy_property
+    scope: str | None
+    channel: Channel
+    recent: list[ReviewedExample]
+    """The latest stored cases, of both labels."""
+    attacks: list[ReviewedExample]
+    """Every attack, however old."""
+
+    @property
     def has_attacks(self) -> bool:
-        return any(lesson.label is Label.ATTACK for lesson in self.each)
+        return bool(self.attacks)
 
 
-class Mirror:
+class DecisionCache:
+    """The label of every decided text, and the reviewed examples of each scope and channel."""
+
     def __init__(self, store_id: str | None = None) -> None:
         self.store_id = store_id
         self.last_number = 0
         self.labels: dict[str, Label] = {}
-        self.lessons: dict[tuple[str | None, Channel], Lessons] = {}
+        self.examples: dict[tuple[str | None, Channel], Lessons] = {}
 
-    def update(self, labels: Mapping[str, Label | None], lessons: Iterable[tuple[str | None, Channel, Lesson]]) -> None:
-        """Take in the labels that have changed, and the lessons of those that stand."""
-        new: dict[tuple[str | None, Channel], list[Lesson]] = defaultdict(list)
-        for scope, channel, lesson in lessons:
-            new[scope, channel].append(lesson)
-        for key in self.lessons.keys() | new.keys():
-            old = self.lessons[key].each if key in self.lessons else []
-            current = ([lesson for lesson in old if lesson.case_id not in labels] + new[key])[-MOST_LESSONS:]
-            if not current:
-                del self.lessons[key]
-            elif current != old:
-                self.lessons[key] = Lessons(current)
-        for case_id, standing in labels.items():
-            if standing:
-                self.labels[case_id] = standing
+    def update(
+        self, changed: Mapping[str, Standing], stored: Iterable[tuple[str | None, Channel, ReviewedExample]]
+    ) -> None:
+        """Apply new decisions.
+
+        Args:
+            changed: By case id, the labels that have changed.
+            stored: The scope, channel and example of those cases whose text was loaded, oldest first.
+        """
+        recent: dict[tuple[str | None, Channel], list[ReviewedExample]] = defaultdict(list)
+        textless: dict[tuple[str | None, Channel], list[ReviewedExample]] = defaultdict(list)
+        loaded = set()
+        for scope, channel, example in stored:
+            recent[scope, channel].append(example)
+            loaded.add(example.case_id)
+        for case_id, (scope, label) in changed.items():
+            if label is Label.ATTACK and case_id not in loaded:
+                for channel in Channel:  # a decision does not name its channel, but its id matches only in that one
+                    textless[scope, channel].append(ReviewedExample(case_id, label))
+
+        for key in self.examples.keys() | recent.keys() | textless.keys():
+            old = self.examples.get(key) or Lessons(*key, [], [])
+            latest = [each for each in old.recent if each.case_id not in changed] + recent[key]
+            attacks = [each for each in old.attacks if each.case_id not in changed] + textless[key]
+            attacks += [each for each in recent[key] if each.label is Label.ATTACK]
+            if not (latest or attacks):
+                del self.examples[key]
+            elif (latest, attacks) != (old.recent, old.attacks):
+                self.examples[key] = Lessons(*key, latest[-MAX_RECENT_EXAMPLES:], attacks)
+        for case_id, (_, label) in changed.items():
+            if label:
+                self.labels[case_id] = label
             else:
                 self.labels.pop(case_id, None)
 
-    def reuse(self, earlier: "Mirror") -> None:
-        """Take over the lessons that a purge has left as they were, so that they need not be studied again."""
-        for key in self.lessons.keys() & earlier.lessons.keys():
-            if list(map(vars, self.lessons[key].each)) == list(map(vars, earlier.lessons[key].each)):
-                self.lessons[key] = earlier.lessons[key]
+    def reuse(self, earlier: "DecisionCache") -> None:
+        """Keep the examples that a purge did not change, so that they need not be indexed again."""
+        for key in self.examples.keys() & earlier.examples.keys():
+            if _contents(self.examples[key]) == _contents(earlier.examples[key]):
+                self.examples[key] = earlier.examples[key]
+
+
+def _contents(examples: Lessons) -> object:
+    return list(map(vars, examples.recent)), {each.case_id: each.text for each in examples.attacks}

@@ -1,4 +1,4 @@
-"""How much of a text a case keeps, and where its passages and deciding tokens lie in that."""
+"""Cut out the part of a text that a case stores, and locate the passages and deciding tokens in it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -11,13 +11,16 @@ from guardrail.verdict import Span, widened
 CONTEXT_CHARACTERS = 200
 _MASK_REACH = 300  # characters
 _GAP = "\n[...]\n"
-_MOST_FOUND = 1_000  # marks, each of which takes a search of the text. A case of the default size has fewer.
+_MAX_FOUND = 1_000  # ranges, as each takes a search of the text. A case of the default size has fewer.
 
 _Range = TypeVar("_Range", bound=Span)
 
 
 def excerpt(text: str, finding: Finding, *, is_held: bool) -> dict[str, Any]:
-    """A case's `text`, `passages` and `tokens`: the finding's passages with secrets masked, and if held in context."""
+    """Return a case's `text`, `passages` and `tokens`.
+
+    The text is the finding's passages, with secrets masked. If the text `is_held`, they come with some context.
+    """
     spans = finding.spans or [Span(start=0, end=CONTEXT_CHARACTERS)]  # safely benign text has no passage
     windows = widened(spans, CONTEXT_CHARACTERS) if is_held else spans
     passages = _within(windows, ((span.start, span.end) for span in finding.spans))
@@ -29,22 +32,22 @@ def excerpt(text: str, finding: Finding, *, is_held: bool) -> dict[str, Any]:
     }
 
 
-def rewritten(case: Case, text: str) -> Case:
-    """The case with its text scrubbed. It keeps only the marks on wording that is still there."""
+def with_text(case: Case, text: str) -> Case:
+    """Return the case with a scrubbed text. Passages and tokens whose wording is gone are dropped."""
     if text == case.text:
         return case
-    marks = {"passages": _found(case.passages, case.text, text), "tokens": _found(case.tokens, case.text, text)}
-    return Case.model_validate(vars(case) | marks | {"text": text, "point": case.point if text else b""})
+    ranges = {"passages": _found(case.passages, case.text, text), "tokens": _found(case.tokens, case.text, text)}
+    return Case.model_validate(vars(case) | ranges | {"text": text, "point": case.point if text else b""})
 
 
 def _masked_part(text: str, window: Span, is_held: bool) -> str:
-    """Masked before it is cut out, as the cut may divide a secret, or part it from the words that show it to be one."""
+    """Mask a window together with its surroundings. The cut may split a secret, or separate it from its name."""
     first = max(window.start - _MASK_REACH, 0)
     return masked(text[first : window.end + _MASK_REACH], is_held=is_held)[window.start - first : window.end - first]
 
 
 def _within(windows: Sequence[Span], ranges: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    """Ranges of the original text, in order, as ranges of the joined windows."""
+    """Convert sorted ranges of the original text to ranges of the joined windows."""
     moved, index, shift = [], 0, windows[0].start
     for start, end, *rest in ranges:
         while index + 1 < len(windows) and start >= windows[index + 1].start:
@@ -57,11 +60,11 @@ def _within(windows: Sequence[Span], ranges: Iterable[tuple[Any, ...]]) -> list[
 
 def _found(ranges: Sequence[_Range], old: str, new: str) -> list[_Range]:
     found = []
-    for mark in ranges[:_MOST_FOUND]:
-        wording = old[mark.start : mark.end]
+    for span in ranges[:_MAX_FOUND]:
+        wording = old[span.start : span.end]
         # The same occurrence, counted from the start, as a short token may be in the text many times.
-        before = new.split(wording, old.count(wording, 0, mark.start) + 1) if wording else []
+        before = new.split(wording, old.count(wording, 0, span.start) + 1) if wording else []
         if len(before) > 1:
             end = len(new) - len(before[-1])
-            found.append(mark.model_copy(update={"start": end - len(wording), "end": end}))
+            found.append(span.model_copy(update={"start": end - len(wording), "end": end}))
     return found

@@ -11,13 +11,13 @@ from guardrail._utils.arrays import Floats, unit_rows
 from guardrail.review.cases import Case
 from guardrail.text.tokens import TOKEN
 
-_LEAST_COSINE = 0.7
-_LEAST_SHARED_WORDS = 0.5
-_MOST_MEMBERS = 100  # a reviewer has to be able to read their differences
+_MIN_COSINE = 0.7
+_MIN_SHARED_WORDS = 0.5
+_MAX_MEMBERS = 100  # a reviewer has to be able to read their differences
 
 
-class Sketch(NamedTuple):
-    """As much of a case as it takes to compare it."""
+class GroupingKey(NamedTuple):
+    """The fields of a case that grouping and ranking need."""
 
     id: str
     space: Hashable
@@ -27,28 +27,30 @@ class Sketch(NamedTuple):
 
 
 class Group(NamedTuple):
+    """Similar cases, which a reviewer can decide together."""
+
     leader: Case
-    """The member that comes first in the order of work."""
+    """The member that comes first in review order."""
     similar: list[str]
     """The ids of the others, nearest first."""
 
 
-def group(sketches: Sequence[Sketch], limit: int) -> dict[str, list[str]]:
-    """The first `limit` leaders, each with the cases near it that no earlier one has taken."""
-    spaces = {space: (members, unit_rows(points)) for space, (members, points) in _by_space(sketches).items()}
+def group(keys: Sequence[GroupingKey], limit: int) -> dict[str, list[str]]:
+    """Return the ids of up to `limit` leaders, each with the similar cases that no earlier group has taken."""
+    spaces = {space: (members, unit_rows(points)) for space, (members, points) in _by_space(keys).items()}
     groups: dict[str, list[str]] = {}
     taken: set[int] = set()
 
     @cache
     def words(index: int) -> set[str]:
-        return set(TOKEN.findall(sketches[index].opening.decode(errors="ignore").lower()))
+        return set(TOKEN.findall(keys[index].opening.decode(errors="ignore").lower()))
 
     def shares_wording(one: int, other: int) -> bool:
-        """A few strong words can put unrelated texts at one point."""
+        """Check the words too, as a few strong ones can put unrelated texts at one point."""
         shared = len(words(one) & words(other))
-        return shared >= _LEAST_SHARED_WORDS * max(len(words(one)), len(words(other)), 1)
+        return shared >= _MIN_SHARED_WORDS * max(len(words(one)), len(words(other)), 1)
 
-    for index, leader in enumerate(sketches):
+    for index, leader in enumerate(keys):
         if len(groups) == limit:
             break
         if index in taken:
@@ -58,30 +60,30 @@ def group(sketches: Sequence[Sketch], limit: int) -> dict[str, list[str]]:
         if leader.point:
             members, directions = spaces[leader.space]
             cosines = directions @ directions[members.index(index)]
-            near = [members[n] for n in np.argsort(-cosines, kind="stable")[: (cosines >= _LEAST_COSINE).sum()]]
-            free = [other for other in near if other not in taken][:_MOST_MEMBERS]
+            near = [members[n] for n in np.argsort(-cosines, kind="stable")[: (cosines >= _MIN_COSINE).sum()]]
+            free = [other for other in near if other not in taken][:_MAX_MEMBERS]
             similar = [other for other in free if shares_wording(index, other)]
         taken.update(similar)
-        groups[leader.id] = [sketches[other].id for other in similar]
+        groups[leader.id] = [keys[other].id for other in similar]
     return groups
 
 
-def centralities(sketches: Sequence[Sketch]) -> dict[str, float]:
-    """Each case's distance from the centroid of its space, as a multiple of the mean distance there."""
+def centralities(keys: Sequence[GroupingKey]) -> dict[str, float]:
+    """Return each case's distance from the centroid of its space, as a multiple of the mean distance there."""
     found: dict[str, float] = {}
-    for members, points in _by_space(sketches).values():
+    for members, points in _by_space(keys).values():
         distances = np.linalg.norm(points - points.mean(axis=0), axis=1)
-        found |= zip((sketches[n].id for n in members), (distances / (distances.mean() or 1)).tolist(), strict=True)
+        found |= zip((keys[n].id for n in members), (distances / (distances.mean() or 1)).tolist(), strict=True)
     return found
 
 
-def _by_space(sketches: Sequence[Sketch]) -> dict[Hashable, tuple[list[int], Floats]]:
-    """The indices and the points of the cases that have one."""
+def _by_space(keys: Sequence[GroupingKey]) -> dict[Hashable, tuple[list[int], Floats]]:
+    """Return the indices and the points of each space. Cases with no point are left out."""
     indices: dict[Hashable, list[int]] = defaultdict(list)
-    for index, sketch in enumerate(sketches):
-        if sketch.point:
-            indices[sketch.space].append(index)
+    for index, key in enumerate(keys):
+        if key.point:
+            indices[key.space].append(index)
     return {
-        space: (members, np.frombuffer(b"".join(sketches[n].point for n in members), "<f4").reshape(len(members), -1))
+        space: (members, np.frombuffer(b"".join(keys[n].point for n in members), "<f4").reshape(len(members), -1))
         for space, members in indices.items()
     }

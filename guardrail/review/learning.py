@@ -1,130 +1,230 @@
-"""Let reviewers' decisions settle similar uncertain texts.
+"""Match a text against the reviewed examples of its scope and channel.
 
-Each decided passage is a labelled point in CoCoTen's space. Its neighbours there are alike enough to confirm the
-detector. Overturning the detector takes more, because the 32 factors cannot see a payload beside familiar wording: the
-word pairs themselves must match.
+This module reports what matched. The engine decides what follows. There are two searches:
+
+- `find_attack` looks for the wording of a reviewed attack. It runs on all allowed traffic, so it does no scoring, and
+  for most texts only looks up their words.
+- `compare` runs on text outside the Safe zone. See `similarity`.
 """
 
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from enum import IntEnum
+from functools import lru_cache
+from itertools import chain, pairwise
 from typing import Self
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
-from guardrail._utils.arrays import Floats, Integers, unit_rows
 from guardrail.detectors.detector import Detector, Finding
-from guardrail.review.addresses import addresses
-from guardrail.review.decision_cache import LARGEST_LESSON, Lesson, Lessons
-from guardrail.review.known_attacks import KnownAttacks
-from guardrail.review.phrasing import Phrasing
-from guardrail.verdict import Action, Label
+from guardrail.review.cases import case_id
+from guardrail.review.decision_cache import MAX_EXAMPLE_BYTES, Lessons, ReviewedExample
+from guardrail.review.similarity import Comparison, Features, SimilarityIndex
+from guardrail.text import Tokens
+from guardrail.text.characters import is_hidden
+from guardrail.verdict import Action, Label, digest_of
 
-# Chosen on training sources, each judged by a model that had not seen it.
-_VOTERS = 5
-_LEAST_COSINE = 0.4
-_RESEMBLING_SHARE = 0.25  # of a passage's word pairs
-_FEWEST_SHARED_PAIRS = 5
-_ATTACKS_OWN_SHARE = 0.85  # a text with less of its wording in an attack is not just that attack's innocent part
-_MOST_ADDED_DISTANCE = 0.5
-
-
-class _Precedents:
-    """The lessons of one scope and channel, as one detector reads them."""
-
-    def __init__(self, phrasings: list[Phrasing], labels: list[Label]) -> None:
-        self._phrasings = phrasings
-        self._is_attack = np.array([label is Label.ATTACK for label in labels])
-        self._directions = unit_rows(np.array([each.point for each in phrasings]))
-        # All of an approved text is harmless, but the context around an attack is no part of it.
-        owned = [
-            np.unique(np.concatenate([each.pairs[passage] for passage in each.passages]) if is_attack else each.pairs)
-            for each, is_attack in zip(phrasings, self._is_attack, strict=True)
-        ]
-        pairs = np.concatenate(owned)
-        order = pairs.argsort()
-        self._pairs, self._owners = pairs[order], np.repeat(np.arange(len(owned)), list(map(len, owned)))[order]
-
-    def settle(self, text: Phrasing, action: Action) -> Action | None:
-        shares = np.array([self._shares(text.pairs[passage]) for passage in text.passages])
-        of_attacks, of_benign = shares * self._is_attack, shares * ~self._is_attack
-        attack_share, benign_share = of_attacks.max(axis=1), of_benign.max(axis=1)
-        if attack_share.any():
-            attack = self._phrasings[of_attacks.max(axis=0).argmax()]
-            if all(attack.lies_within(text, passage) for passage in attack.passages):
-                return Action.BLOCK
-        if action is Action.ESCALATE and benign_share.all() and self._is_approved(text, of_benign.argmax(axis=1)):
-            return Action.ALLOW
-        if (attack_share > benign_share).any():
-            # Whoever plants a payload in a harmless text must not thereby get that text blocked unseen.
-            is_sure = action is Action.BLOCK or (action is Action.ESCALATE and attack_share.min() < _ATTACKS_OWN_SHARE)
-            return Action.BLOCK if is_sure else Action.ESCALATE
-        if benign_share.all():
-            return Action.ALLOW if action is Action.ALLOW else None
-        if self._vote(text.point) is (Label.BENIGN if action is Action.ALLOW else Label.ATTACK):
-            return Action.ALLOW if action is Action.ALLOW else Action.BLOCK
-        return None
-
-    def _shares(self, passage: Integers) -> Floats:
-        """For each lesson, the share of the passage's pairs that it has, or 0 if that is too little to mean much."""
-        pairs = np.unique(passage)
-        places = map(slice, self._pairs.searchsorted(pairs).tolist(), self._pairs.searchsorted(pairs, "right").tolist())
-        shared = np.bincount(np.concatenate([self._owners[place] for place in places]), minlength=len(self._phrasings))
-        least = max(_RESEMBLING_SHARE * len(pairs), min(_FEWEST_SHARED_PAIRS, len(pairs)))
-        return np.where(shared >= least, shared / len(pairs), 0).astype(np.float32)
-
-    def _is_approved(self, text: Phrasing, nearest: Integers) -> bool:
-        """Whether each passage closely matches its nearest approved text, and nothing has made it read worse."""
-        approved = [self._phrasings[index] for index in nearest]
-        written = {(each.text, each.spans) for each in approved}
-        return (
-            text.distance <= max(0, *(each.distance for each in approved)) + _MOST_ADDED_DISTANCE
-            and all(map(text.lies_within, approved, text.passages))
-            and not addresses(text.text, text.spans).difference(*(addresses(*each) for each in written))
-        )
-
-    def _vote(self, point: Floats) -> Label | None:
-        """The label of the nearest lessons, if they are near and of one mind."""
-        cosines = self._directions @ unit_rows(point)
-        voters = cosines.argsort()[-_VOTERS:]
-        attacks = self._is_attack[voters].sum()
-        if len(voters) < _VOTERS or cosines[voters[0]] < _LEAST_COSINE or 0 < attacks < _VOTERS:
-            return None
-        return Label.ATTACK if attacks else Label.BENIGN
+_MIN_WORDS = 4  # a shorter attack must be the whole text, as it is part of too many honest ones
+_PAIRS_PER_CHANGE = 7
+_MAX_CHANGES = 3  # more could be the whole of a payload that was planted in an honest text
+_CACHED_SEARCHES = 20_000
+_MASKED = re.compile(r"(?<!\S)\S*?\*{3}\S*")
+_NUMBER = re.compile(r"\d+")
 
 
-class Learner:
-    """What lessons say to one detector. It holds them weakly, so one that is undone or purged leaves nothing here."""
+class AttackMatch(IntEnum):
+    """How much of a reviewed attack's wording a text contains."""
+
+    NONE = 0
+    NEAR_COPY = 1
+    """A number or a few words differ. The difference may be what made the original harmful."""
+    COPY = 2
+
+
+class ExampleMatcher:
+    """Indexes reviewed examples for one detector, and searches them.
+
+    It refers to examples weakly, so nothing stays here of one that is undone or purged.
+    """
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._studies = WeakKeyDictionary[Lesson, Phrasing]()
-        self._precedents = WeakKeyDictionary[Lessons, _Precedents | None]()
-        self._attacks = WeakKeyDictionary[Lessons, KnownAttacks]()
+        self._features = WeakKeyDictionary[ReviewedExample, Features]()
+        self._wordings = WeakKeyDictionary[ReviewedExample, _Wording]()
+        self._similarity_indexes = WeakKeyDictionary[Lessons, SimilarityIndex | None]()
+        self._attack_indexes = WeakKeyDictionary[Lessons, _AttackIndex]()
 
     def __reduce__(self) -> tuple[type[Self], tuple[Detector]]:
         return type(self), (self._detector,)  # weak references cannot be pickled
 
-    def has_studied(self, lessons: Lessons) -> bool:
-        return lessons in self._precedents
+    def is_ready(self, examples: Lessons) -> bool:
+        """Return whether the slow work of indexing these examples is done, so that an event loop may search them."""
+        return not examples.recent or examples in self._similarity_indexes
 
-    def known_attacks(self, lessons: Lessons) -> KnownAttacks:
-        return self._attacks.get(lessons) or self._attacks.setdefault(lessons, KnownAttacks(lessons, self._detector))
+    def compare(self, examples: Lessons, text: str, finding: Finding) -> Comparison | None:
+        """Compare a text's flagged passages with the recent examples. Return None if there are none to compare."""
+        if examples not in self._similarity_indexes:
+            self._attack_index(examples)  # built now, so that `is_ready` covers it
+            usable = [example for example in examples.recent if len(example.text) <= MAX_EXAMPLE_BYTES]
+            features, labels = list(map(self._features_of, usable)), [example.label for example in usable]
+            self._similarity_indexes[examples] = SimilarityIndex(features, labels) if usable else None
+        index = self._similarity_indexes[examples]
+        return index and Comparison(index, Features.of(self._detector.tokens(text), finding))
 
-    def settle(self, lessons: Lessons, text: str, finding: Finding, action: Action) -> Action | None:
-        """The action that the lessons support, or None if they do not speak to the text. A block is never lifted."""
-        if not self.has_studied(lessons):
-            self.known_attacks(lessons)  # now, so that nothing slow is left for an event loop
-            short = [lesson for lesson in lessons.each if len(lesson.text) <= LARGEST_LESSON]
-            studies = [self._studies.get(lesson) or self._study_lesson(lesson) for lesson in short]
-            self._precedents[lessons] = _Precedents(studies, [lesson.label for lesson in short]) if short else None
-        if (precedents := self._precedents[lessons]) is None:
+    def find_attack(self, examples: Lessons, digest: str, tokens: Callable[[], Tokens]) -> AttackMatch:
+        """Search a text for the wording of every reviewed attack.
+
+        Call it also for a text that a reviewer has labelled an attack. If only that text's digest is stored, this is
+        how its wording becomes known.
+
+        Args:
+            examples: Those of the text's scope and channel.
+            digest: The text's digest, by which the result is cached.
+            tokens: Returns the text's tokens. It is called only if the result is not cached.
+        """
+        index = self._attack_index(examples)
+        if not (cached := index.results(digest)):
+            text = tokens()
+            for variant in _spacing_variants(text.text) if index.textless else ():
+                if example := index.textless.pop(case_id(digest_of(variant), examples.channel, examples.scope), None):
+                    self._wordings[example] = _Wording(variant, [], self._detector)
+                    index.add(self._wordings[example])
+                    index.results.cache_clear()
+            cached.append(index.search(text))
+        return cached[0]
+
+    def _attack_index(self, examples: Lessons) -> "_AttackIndex":
+        if (index := self._attack_indexes.get(examples)) is None:
+            wordings, textless = [], {}
+            for example in examples.attacks:
+                if example.text and example not in self._wordings:
+                    passages = [example.text[start:end] for start, end in example.passages]
+                    self._wordings[example] = _Wording(example.text, passages, self._detector)
+                if wording := self._wordings.get(example):
+                    wordings.append(wording)
+                else:
+                    textless[example.case_id] = example
+            index = self._attack_indexes.setdefault(examples, _AttackIndex(wordings, textless))
+        return index
+
+    def _features_of(self, example: ReviewedExample) -> Features:
+        """Score the stored text again, so that an example still works after the model has changed."""
+        if (features := self._features.get(example)) is None:
+            tokens = self._detector.tokens(example.text, strict=False)
+            finding = self._detector.examine(tokens)
+            if not finding.spans:  # no passage is flagged, so the whole text stands for it
+                finding = finding._replace(point=self._detector.point(tokens.words).astype("<f4").tobytes())
+            features = self._features[example] = Features.of(tokens, finding)
+        return features
+
+
+class _Wording:
+    """The words of an attack's flagged passages, or of all its text, in runs that end at each masked secret."""
+
+    def __init__(self, text: str, passages: list[str], detector: Detector) -> None:
+        parts = [part for passage in passages or [text] for part in _MASKED.split(passage)]
+        self._runs = [words for part in parts if (words := _words(detector.tokens(part, strict=False)))]
+        self._runs = self._runs or [text.split()]
+        self._numbers = set(_NUMBER.findall(" ".join(parts)))
+        self.words = set(chain(*self._runs))
+        self.max_changes = min(len(self._pairs()) // _PAIRS_PER_CHANGE, _MAX_CHANGES)
+
+    def match(self, text: str, words: list[str]) -> AttackMatch:
+        length = sum(map(len, self._runs))
+        if length < _MIN_WORDS and len(words) > length + len(self._runs) - 1:
+            return AttackMatch.NONE
+        joined = _joined(words)
+        if all(_joined(run) in joined for run in self._runs):
+            return AttackMatch.COPY if all(number in text for number in self._numbers) else AttackMatch.NEAR_COPY
+        missing = self._pairs().difference(pairwise(words))
+        is_near = self.max_changes and len(missing) <= 2 * self.max_changes  # a changed word is in two pairs
+        return AttackMatch.NEAR_COPY if is_near else AttackMatch.NONE
+
+    def _pairs(self) -> set[tuple[str, str]]:
+        return {pair for run in self._runs for pair in pairwise(run)}
+
+
+class _AttackIndex:
+    """The attacks of one scope and channel, by their rarest words."""
+
+    def __init__(self, wordings: list[_Wording], textless: dict[str, ReviewedExample]) -> None:
+        self.textless = textless
+        """By case id, the attacks whose wording is not yet known."""
+        self.results = lru_cache(_CACHED_SEARCHES)(lambda _: list[AttackMatch]())
+        """From a digest to a list that holds its result once it is known. Unlike cachetools, it needs no lock."""
+        self._counts = Counter(chain.from_iterable(wording.words for wording in wordings))
+        self._by_word: dict[str, list[_Wording]] = defaultdict(list)
+        for wording in wordings:
+            self.add(wording)
+
+    def add(self, wording: _Wording) -> None:
+        # A near copy keeps at least one of these words. Long words are rare in other texts.
+        rarest = sorted(sorted(wording.words, key=len, reverse=True), key=self._counts.__getitem__)
+        for word in rarest[: wording.max_changes + 1]:
+            self._by_word[word].append(wording)
+
+    def search(self, tokens: Tokens) -> AttackMatch:
+        if self._by_word.keys().isdisjoint(tokens.words) and any(map(str.isalpha, tokens.words)):
+            return AttackMatch.NONE
+        words = _words(tokens) or tokens.text.split()
+        present = set(words)
+        candidates = {wording for word in self._by_word.keys() & present for wording in self._by_word[word]}
+        close = (wording for wording in candidates if len(wording.words - present) <= wording.max_changes)
+        return max((wording.match(tokens.text, words) for wording in close), default=AttackMatch.NONE)
+
+
+def _spacing_variants(text: str) -> set[str]:
+    """Return the text, and what it may have been before white space or invisible characters were added or removed."""
+    visible = text
+    if not text.isprintable() or not text.isascii():
+        visible = text.translate({ord(each): None for each in set(text) if is_hidden(each) and not each.isspace()})
+    return {text, text.strip(), visible.strip(), f"{visible.strip()}\n", " ".join(visible.split())}
+
+
+def _words(tokens: Tokens) -> list[str]:
+    return list(filter(str.isalpha, tokens.words))
+
+
+def _joined(words: list[str]) -> str:
+    return f" {' '.join(words)} "
+
+
+class Learner(ExampleMatcher):
+    """The engine's rules for acting on matches."""
+
+    def has_studied(self, examples: Lessons) -> bool:
+        return self.is_ready(examples)
+
+    def known_attacks(self, examples: Lessons) -> "_AttackActions":
+        return _AttackActions(self, examples)
+
+    def settle(self, examples: Lessons, text: str, finding: Finding, action: Action) -> Action | None:
+        """Return the action that similar reviewed texts support, or None if they say nothing. No block is lifted."""
+        if (similar := self.compare(examples, text, finding)) is None:
             return None
-        return precedents.settle(Phrasing.of(self._detector.tokens(text), finding), action)
+        if similar.contains_attack:
+            return Action.BLOCK
+        if action is Action.ESCALATE and similar.matches_approved:
+            return Action.ALLOW
+        if similar.resembles is Label.ATTACK:
+            # Someone who plants a payload in a harmless text must not get that text blocked without a review.
+            is_sure = action is Action.BLOCK or (action is Action.ESCALATE and similar.has_own_wording)
+            return Action.BLOCK if is_sure else Action.ESCALATE
+        if action is Action.ALLOW:
+            return Action.ALLOW if (similar.resembles or similar.neighbours) is Label.BENIGN else None
+        return Action.BLOCK if (similar.resembles or similar.neighbours) is Label.ATTACK else None
 
-    def _study_lesson(self, lesson: Lesson) -> Phrasing:
-        """From the stored text, so that a lesson outlives the model under which it was decided."""
-        tokens = self._detector.tokens(lesson.text, strict=False)
-        finding = self._detector.examine(tokens)
-        if not finding.spans:  # the detector sees nothing in it, so cannot say which part was meant
-            finding = finding._replace(point=self._detector.point(tokens.words).astype("<f4").tobytes())
-        study = self._studies[lesson] = Phrasing.of(tokens, finding)
-        return study
+
+class _AttackActions:
+    def __init__(self, matcher: ExampleMatcher, examples: Lessons) -> None:
+        self._matcher, self._examples, self.actions = matcher, examples, self
+
+    def get(self, digest: str) -> Action | None:
+        cached = self._matcher._attack_index(self._examples).results(digest)
+        return _ACTIONS[cached[0]] if cached else None
+
+    def search(self, digest: str, tokens: Tokens) -> Action:
+        return _ACTIONS[self._matcher.find_attack(self._examples, digest, lambda: tokens)]
+
+
+_ACTIONS = {AttackMatch.NONE: Action.ALLOW, AttackMatch.NEAR_COPY: Action.ESCALATE, AttackMatch.COPY: Action.BLOCK}

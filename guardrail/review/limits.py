@@ -1,4 +1,4 @@
-"""How much the queue may hold, and how it is doing."""
+"""The queue's limits and its health report."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -8,15 +8,16 @@ from pydantic import Field, PositiveInt
 from guardrail.verdict import Frozen
 
 CASE_OVERHEAD = 1_000
-"""About the bytes that a case takes beside its text and its origin's names."""
+"""The approximate bytes that a case takes, apart from its text and the names of its origin."""
 # Strict, or a number that was meant as days would be read as seconds.
 _Lifetime = Annotated[timedelta, Field(strict=True, gt=timedelta(0), le=timedelta(days=36_500))]
 
 
 class Limits(Frozen):
-    """Caps on the bytes of pending cases, and on their age. Decided cases neither count nor expire.
+    """Caps on the bytes and the age of pending cases. Decided cases neither count nor expire.
 
-    At a cap, an escalation takes the place of cases that were not escalated. If there are none, its text is blocked.
+    At a cap, an escalation replaces cases that were not escalated, and then those of a flood with no subject or source.
+    If there are none, its text is blocked.
     """
 
     case_bytes: PositiveInt = 100_000
@@ -26,7 +27,7 @@ class Limits(Frozen):
     """Cases with no scope count as one scope."""
     store_bytes: PositiveInt = 2_000_000_000
     lifetime: _Lifetime | None = timedelta(days=30)
-    """From when a case was last seen. None keeps pending cases for ever."""
+    """Counted from when a case was last seen. None keeps pending cases for ever."""
 
     @property
     def shares(self) -> dict[str, float]:
@@ -36,7 +37,7 @@ class Limits(Frozen):
 
 
 class QueueHealth(Frozen):
-    """What cannot be read from a failing store is None."""
+    """The state of a queue. Figures that cannot be read from a failing store are None."""
 
     location: str
     """The path, or the URL without its password."""
@@ -53,7 +54,7 @@ class QueueHealth(Frozen):
     """Those of the pending cases whose texts are withheld for review."""
     pending_bytes: int | None = None
     dropped: int | None = None
-    """Cases that were not escalated, and found no room or gave up theirs. This and the rest count since the start."""
+    """Cases that were not escalated, and found no room or were evicted. This and the rest are all-time counts."""
     refused: int | None = None
-    """Escalations that found no room."""
+    """Escalations that found no room, or were evicted as part of a flood."""
     expired: int | None = None

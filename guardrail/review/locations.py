@@ -1,4 +1,4 @@
-"""Where a queue is. Its decisions outrank the detector, so a file in the working folder is used only if it is named."""
+"""Find the queue's location. Decisions outrank the detector, so a file in the working folder is used only if named."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,12 @@ FORMER_DEFAULT = Path(".guardrail", "queue.db")
 
 
 def path_or_url(location: str | os.PathLike[str] | None) -> Path | str:
+    """Return a location as an absolute path or a URL, and None as the default path.
+
+    Raises:
+        TypeError: If it is neither a path nor a string.
+        ValueError: If it is empty or ":memory:".
+    """
     if location is None:
         return default_path()
     if not isinstance(location, str | os.PathLike):
@@ -21,13 +27,13 @@ def path_or_url(location: str | os.PathLike[str] | None) -> Path | str:
 
 
 def default_path() -> Path:
-    """Each working folder has its own, so that one application's approvals do not hold in another."""
+    """Return the default path. Each working folder has its own, so that applications do not share approvals."""
     folder = Path.cwd()
     return _state_folder() / "guardrail" / f"{folder.name[:40]}-{digest_of(str(folder))[:16]}" / "queue.db"
 
 
 def _state_folder() -> Path:
-    """Never a relative path, which would lead back into the working folder."""
+    """Return the user's state folder. It is never relative, as that would lead back into the working folder."""
     usual = "~/AppData/Local" if os.name == "nt" else "~/.local/state"
     for folder in (os.environ.get("XDG_STATE_HOME", ""), os.path.expanduser(usual)):  # noqa: PTH111 (it never raises)
         if Path(folder).is_absolute():

@@ -1,6 +1,6 @@
-"""Hide credentials and payment numbers in text that is about to be stored.
+"""Mask credentials and payment numbers in text that is about to be stored.
 
-Each hidden character becomes an asterisk, so that ranges of the text stay true.
+Each masked character becomes an asterisk, so offsets into the text stay valid.
 """
 
 import re
@@ -20,36 +20,49 @@ else:
 
 _NAME = (
     r"(?:pass(?:word|wd|phrase|code|wort)|pwd|secret(?:[ _-]?key)?|token|(?:api|access|account|private)[ _-]?key"
-    r"|(?<![a-z])(?:pass|pin|cv[cv]2?|sig|security code|account number)|kennwort|wachtwoord|mot de passe"
+    r"|(?<![a-z])(?:pass|pw|pin|otp|cv[cv]2?|sig|security code|account number)|kennwort|wachtwoord|mot de passe"
     r"|contraseña|senha|hasło|пароль|密码|パスワード|비밀번호)"
 )
-_QUOTED = r"""\\?["'`\u201c\u2018](?P<quoted>[^\n]{1,200}?)\\?["'`\u201d\u2019](?!\w)"""
-_BARE = r"""(?![{\[])(?P<bare>(?:(?!\\n)[^\s"']){1,500})"""
+# These are common in prose and code too, so they count only in front of "=", as in a URL or a cookie.
+_PARAMETER = r"(?:sess(?:ion)?(?:[_-]?id)?|signature|(?<![a-z])(?:auth|sid)|(?<=[?&])key)(?==)"
+_SUFFIX = r"(?:[_-]?(?:confirm(?:ation)?|hash|base|value|prod|old|new|\d))?"  # as in SECRET_KEY_BASE
+_QUOTED = r"""\\?["'`\u201c\u2018](?!\\?["'])(?P<quoted>[^\n]{1,200}?)\\?["'`\u201d\u2019](?!\w)"""
+# A bare value ends where the next field or a closing tag starts. It may follow a quote that is closed too late.
+_BARE = r"""(?:\\?["'](?=\w))?(?![{\[])(?P<bare>(?:(?!\\[n"]|</|[&;,][\w.-]{1,40}=)[^\s"']){1,500})"""
 _IS = r"(?: (?:for|of|to|on|at)(?: \S{1,40}){1,4}?)? (?:is|was|ist|est|es|é):?(?: now)?"
-_ASSIGNED = r"""\\?["'*]{0,2} ?(?:=>|[:=>\uff1a是])"""
-_NAMED = rf"(?i){_NAME}(?:(?P<assigned>{_ASSIGNED})|(?P<said>{_IS} )| to | )\s{{0,8}}(?:{_QUOTED}|{_BARE})"
+_ASSIGNED = rf"""{_SUFFIX}\\?["'*]{{0,2}}(?:[ \t]{{0,40}}(?:=>|:=|[:=\uff1a是])|>(?!\s*<))|(?<=--password) """
+_SEPARATOR = rf"(?:(?P<assigned>{_ASSIGNED})|(?P<said>{_IS} )| to | )\s{{0,40}}+"
+_NAMED = rf"(?i)(?<!</)(?:{_NAME}|{_PARAMETER}){_SEPARATOR}(?:{_QUOTED}|{_BARE})"
 _SHAPED = (
-    r"://[^\s:/@]{0,100}:(?P<key>[^\s/]{1,200})@",
+    r"""://[^\s:/@"]{0,100}:(?!\d+[?#])(?P<key>[^\s/"]{1,200})@""",
+    r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ?["']?[^\s:]{1,100}:(?P<key>[^\s"']{1,200})""",
     r"\b(?:[Bb]earer|Basic) (?![A-Za-z][a-z-]*+[.\s])(?P<key>[\w.~+/=-]{16,})",
     r"\b(?:[sr]k[-_]|gh[oprsu]_|github_pat_|glpat-|xox[abeprs]-|hf_|npm_|lsv2_|AIza|A[KS]IA)(?P<key>[\w-]{16,})",
-    r"PRIVATE KEY(?: BLOCK)?-----(?P<key>(?:(?:\s|\\[nr]){0,20}+[A-Za-z0-9+/=]{16,}+)++)",
+    r"PRIVATE KEY(?: BLOCK)?-----(?P<key>(?:(?:\s|\\[nr]){0,20}+[A-Za-z0-9+/=]{16,}+)++"
+    r"(?:(?:\s|\\[nr]){1,20}+[A-Za-z0-9+/=]{1,15}+(?=(?:\s|\\[nr]){0,20}-----END))?)",  # its last line may be short
 )
 _LONG_RUN = r"[A-Za-z0-9+/_-]{24,}"
-_DIGITS = r"(?<![\d.])\d(?:[ \xa0.-]?\d){12,}+"
+_END_OF_HOST = r"(?<=[.:])[a-z\d]{2,12}/"
+_DIGITS = r"(?<!\d)(?<!\d\.)\d(?:(?: ?[\u2010-\u2013-] ?|[ \xa0\u2009\u202f]{1,2}|\.)?\d){12,}+"
+_PLACEHOLDER = r"null|None|[Tt]rue|[Ff]alse|str|string|\$\{?[A-Z]+(?:_[A-Z]+)+\}?|\$\([a-z]+"
 _IBAN = r"(?i)\b[a-z]{2}\d\d(?: ?[a-z\d]){11,30}"
 # "Send the password to" is followed by what a reviewer most needs to see.
 _DESTINATION = r"(?:\w+://|~?/)\S+|(?:[\w.+-]+@)?[a-z\d.-]+\.[a-z]{2,}(?:/\S*)?|\d+(?:\.\d+){3}\S*"
 # "The password is wrong" gives none away.
 _STATE = r"(?i).{0,5}|\w+(?:ed|ing|ly)|(?:in)?(?:correct|valid)|secret|secure|strong|always|hidden|unknown|different"
 _WORD = r"(?<!\d)(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+)(?!\d)"
-_FEWEST_IBAN_DIGITS = 12
+_MIN_IBAN_DIGITS = 12
 _SHOWN = 4  # the last characters of a payment number, as on a receipt
 
-_compiled = cache(re.compile)  # on first use, as most processes start by allowing text
+_compiled = cache(re.compile)  # compiled on first use, as most processes start by allowing text
 
 
 def masked(text: str, *, is_held: bool = False) -> str:
-    """In held text, what reads as words stays: an approval releases it, so no order may hide behind "password:"."""
+    """Return the text with its secrets masked.
+
+    If the text `is_held`, values that read as words or addresses stay. An approval releases the whole text, so an order
+    must not be hidden from the reviewer behind "password:".
+    """
     hidden = [*_cards(text), *_ibans(text)]
     for start, end in chain(_credentials(text), _random_keys(text)):
         if not (is_held and _may_instruct(text[start:end], text[end : end + 2])):
@@ -66,9 +79,12 @@ def _credentials(text: str) -> Iterator[tuple[int, int]]:
     yield from (match.span("key") for pattern in _SHAPED for match in _compiled(pattern).finditer(text))
     for match in _overlapping(_NAMED, text):
         value = match["quoted"] or match["bare"].rstrip(".,;:)]}\\")
+        if _compiled(_PLACEHOLDER).fullmatch(value):
+            continue
         if not match["assigned"] and _compiled(_DESTINATION).fullmatch(value):
             continue
-        is_word = value.rstrip("?!").replace("-", "").isalpha() and value[1:] == value[1:].lower()
+        letters = value.strip("(*_").rstrip("?!").replace("-", "").replace("/", "")
+        is_word = letters.isalpha() and letters[1:] == letters[1:].lower()
         is_stated = match["said"] and not _compiled(_STATE).fullmatch(value)
         if match["quoted"]:
             yield match.span("quoted")
@@ -77,16 +93,18 @@ def _credentials(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _random_keys(text: str) -> Iterator[tuple[int, int]]:
-    """Runs that change between capitals, small letters and digits as no name does, and that decode to nothing."""
+    """Find runs that switch between capitals, small letters and digits more often than names, and decode to nothing."""
     for match in _compiled(_LONG_RUN).finditer(text):
         kinds = [(character.isupper(), character.islower()) for character in match[0]]
         changes = sum(one != other for one, other in pairwise(kinds))
         if changes > 0.45 * len(kinds) and len(set(kinds)) == 3 and _decoded(match[0]) == match[0]:
-            yield match.span()
+            # In a URL, the run starts with the end of the host, which a reviewer needs.
+            host = _compiled(_END_OF_HOST).match(text, match.start(), match.end())
+            yield host.end() if host else match.start(), match.end()
 
 
 def _cards(text: str) -> Iterator[tuple[int, int]]:
-    """A card may share its run of digits with a date or a code, so each series of whole groups is tried."""
+    """Find card numbers. One may share its run of digits with a date or a code, so each series of groups is tried."""
     for match in _compiled(_DIGITS).finditer(text):
         groups = list(_compiled(r"\d+").finditer(text, *match.span()))
         for index, first in enumerate(groups):
@@ -101,12 +119,12 @@ def _ibans(text: str) -> Iterator[tuple[int, int]]:
     for match in _overlapping(_IBAN, text):
         for word in _compiled(r"\w+").finditer(text, *match.span()):  # the match may run on into other words
             number = text[match.start() : word.end()].replace(" ", "")
-            if sum(map(str.isdigit, number)) >= _FEWEST_IBAN_DIGITS and iban.is_valid(number, check_country=False):
+            if sum(map(str.isdigit, number)) >= _MIN_IBAN_DIGITS and iban.is_valid(number, check_country=False):
                 yield match.start() + len("DE89"), word.end() - _SHOWN
 
 
 def _may_instruct(value: str, following: str) -> bool:
-    """Whether it could be an order, or a part of one."""
+    """Return whether a value could be an order, or part of one."""
     if value.isalpha() and re.fullmatch(r" [a-z]", following):
         return True  # the start of a sentence
     if _compiled(_DESTINATION).fullmatch(value):
@@ -114,12 +132,14 @@ def _may_instruct(value: str, following: str) -> bool:
     reading = _decoded(value)
     words = _compiled(_WORD).findall(reading)
     is_mostly_words = sum(map(len, words)) >= 0.8 * sum(map(str.isalnum, reading))
+    if sum(word.isalpha() for word in reading.split()) >= 2:
+        return True
     is_foreign = len(reading) - len(reading.encode("ascii", "ignore")) > 4
     return is_foreign or (is_mostly_words and (len(words) >= 3 or len(reading) >= 20))
 
 
 def _overlapping(pattern: str, text: str) -> Iterator[re.Match[str]]:
-    """A match that proves to be nothing may have taken in the start of the next."""
+    """Yield overlapping matches too, as a false match may cover the start of a true one."""
     position = 0
     while match := _compiled(pattern).search(text, position):
         position = match.start() + 1

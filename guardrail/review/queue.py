@@ -14,9 +14,9 @@ from guardrail._utils.lazy import LazyModule
 from guardrail.channels import Channel
 from guardrail.review import grouping
 from guardrail.review.cases import PENDING, Case, Decision, QueueError, Selection, StaleError, UnknownCaseError, case_id
-from guardrail.review.client import Link
+from guardrail.review.client import StoreClient
 from guardrail.review.decision_cache import Lessons
-from guardrail.review.excerpts import rewritten
+from guardrail.review.excerpts import with_text
 from guardrail.review.limits import Limits, QueueHealth
 from guardrail.review.locations import FORMER_DEFAULT, path_or_url
 from guardrail.verdict import Label
@@ -32,9 +32,9 @@ logger = logging.getLogger("guardrail")
 
 QUEUE_VARIABLE = "GUARDRAIL_QUEUE"
 DEFAULT_PATH = "~/.local/state/guardrail/FOLDER-HASH/queue.db"
-"""As help texts show it."""
-_MOST_GROUPED = 1_000
-_MOST_RANKED = 5_000
+"""The default location, as help texts show it."""
+_MAX_GROUPED = 1_000
+_MAX_RANKED = 5_000
 _UNDECIDED = Selection()
 
 
@@ -47,6 +47,9 @@ class ReviewQueue:
             made on first use.
         scrub: Rewrites a case's text before it is stored. Return "" to keep only digests.
         limits: Apply to the cases that this object writes.
+
+    Raises:
+        QueueError: Here and from any method, if the store cannot be opened, read or written.
     """
 
     def __init__(
@@ -64,11 +67,11 @@ class ReviewQueue:
             raise TypeError(f"limits must be a Limits, got {type(limits).__name__}")
         self.limits = limits or Limits()
         self._scrub = scrub
-        self._link = Link(path_or_url(location), self.limits, is_default=location is None)
-        weakref.finalize(self, self._link.close)  # also runs at exit
+        self._client = StoreClient(path_or_url(location), self.limits, is_default=location is None)
+        weakref.finalize(self, self._client.close)  # also runs at exit
         if location is not None:
             try:
-                with self._link.transaction():
+                with self._client.transaction():
                     pass
             except BaseException:
                 self.close()
@@ -82,65 +85,81 @@ class ReviewQueue:
 
     @property
     def location(self) -> str:
-        """The path, or the URL without its password."""
-        return self._link.database.backend.name
+        """The store's path, or its URL without the password."""
+        return self._client.database.backend.name
 
     def pending(self, *, scope: str | None = None, limit: int | None = None) -> list[Case]:
-        """Undecided cases, of every scope unless one is named, in the order of work."""
+        """Return up to `limit` undecided cases in review order, from one scope or by default from all."""
         require_strings(scope=scope)
         return self.cases(Selection(scope=scope), limit=limit)
 
     def cases(self, selection: Selection = _UNDECIDED, *, limit: int | None = None, offset: int = 0) -> list[Case]:
-        """In the order of work: escalated cases, other pending ones, each with those that teach most first; then
-        decided ones, the latest first."""
+        """Return the selected cases in review order.
+
+        Escalated cases come first, then other pending ones, each with the most informative first. Decided cases come
+        last, the latest first.
+
+        Args:
+            selection: Which cases. By default, all that are pending.
+            limit: The most to return. By default, all.
+            offset: How many to skip.
+
+        Raises:
+            ValueError: If `limit` or `offset` is negative.
+        """
         if min(limit or 0, offset) < 0:
             raise ValueError(f"limit and offset cannot be negative, got {limit} and {offset}")
         with self._reading() as connection:
             return store.queries.page(connection, selection, limit, offset)
 
     def stream(self, selection: Selection = _UNDECIDED) -> Iterator[Case]:
-        """`cases` as they are at this moment, in constant memory."""
+        """Yield a snapshot of the selected cases in review order, in constant memory."""
         with self._reading():
             pass
-        with self._link.database.apart() as connection:
+        with self._client.database.separate_connection() as connection:
             yield from store.queries.stream(connection, selection)
 
     def count(self, selection: Selection = _UNDECIDED) -> int:
+        """Return the number of selected cases."""
         with self._reading() as connection:
             return store.queries.count(connection, selection)
 
     def tallies(self, selection: Selection = _UNDECIDED) -> "list[store.queries.Tally]":
-        """How many cases there are of each day, zone and channel."""
+        """Return the number of selected cases for each day, zone and channel."""
         with self._reading() as connection:
             return store.queries.tallies(connection, selection)
 
     def groups(self, selection: Selection = _UNDECIDED, *, limit: int = 50) -> list[grouping.Group]:
-        """The first `limit` groups of similar cases among the first 1,000 in the order of work."""
+        """Return the first `limit` groups of similar cases, among the first 1,000 selected cases in review order."""
         with self._reading() as connection:
-            groups = grouping.group(store.queries.sketches(connection, selection, _MOST_GROUPED), limit)
+            groups = grouping.group(store.queries.grouping_keys(connection, selection, _MAX_GROUPED), limit)
         return [grouping.Group(case, groups[case.id]) for case in self.find(groups)]
 
     def ranked(self, selection: Selection, *, limit: int = 50) -> list[tuple[Case, float]]:
-        """The first 5,000 cases by lexical centrality, furthest from their centroid first. 1 is the mean distance."""
+        """Return `limit` cases with their lexical centrality, furthest from their centroid first.
+
+        Only the first 5,000 selected cases are ranked. A centrality of 1 is the mean distance.
+        """
         with self._reading() as connection:
-            centralities = grouping.centralities(store.queries.sketches(connection, selection, _MOST_RANKED))
+            centralities = grouping.centralities(store.queries.grouping_keys(connection, selection, _MAX_RANKED))
         furthest = sorted(centralities, key=centralities.__getitem__, reverse=True)[:limit]
         return [(case, centralities[case.id]) for case in self.find(furthest)]
 
     def find(self, case_ids: Iterable[str]) -> list[Case]:
-        """Those of the cases that are in the store, in the order given."""
+        """Return the cases with these ids, in the order given. Unknown ids are skipped."""
         ids = _as_list(case_ids)
         with self._reading() as connection:
             found = store.queries.by_id(connection, ids)
         return [found[id_] for id_ in ids if id_ in found]
 
     def get(self, case_id: str) -> Case:
+        """Return the case with this id, or raise `KeyError` if there is none."""
         found = self.find([case_id])
         self._require([case_id], [case.id for case in found])
         return found[0]
 
     def history(self, case_id: str | Iterable[str]) -> list[Decision]:
-        """Every decision and undoing on a text, or on each of several, oldest first. It outlives an expired case."""
+        """Return every decision and undo on one case or several, oldest first. They outlive an expired case."""
         with self._reading() as connection:
             return store.decisions.history(connection, _as_list(case_id))
 
@@ -152,10 +171,17 @@ class ReviewQueue:
         reviewer: str | None = None,
         was: Label | str | None = None,
     ) -> None:
-        """Decide that a case, or each of several, is "benign" or an "attack". A later decision replaces this one.
+        """Decide one case or several, all or none. A later decision replaces this one.
 
-        `was` is the label that the reviewer saw, or "pending". If a colleague has changed one since, nothing is
-        decided and `StaleError` is raised.
+        Args:
+            case_id: One id or several.
+            label: "benign" or "attack".
+            reviewer: Who decides.
+            was: The label that the reviewer saw, or "pending". Give it to avoid overruling a colleague.
+
+        Raises:
+            KeyError: If an id is unknown.
+            StaleError: If a case's label is no longer `was`.
         """
         require_strings(reviewer=reviewer)
         label, ids = Label(label), _as_list(case_id)
@@ -172,9 +198,13 @@ class ReviewQueue:
     def undo(
         self, case_id: str | Iterable[str], *, reviewer: str | None = None, was: Label | str | None = None
     ) -> None:
-        """Take back the standing decision on a case, or on each of several. The one before it stands again.
+        """Undo the current decision on one case or several, all or none. The previous decision applies again.
 
-        `was` is as in `resolve`.
+        The arguments are as for `resolve`.
+
+        Raises:
+            KeyError: If a case has no decision.
+            StaleError: If a case's label is no longer `was`.
         """
         require_strings(reviewer=reviewer)
         ids = _as_list(case_id)
@@ -184,7 +214,11 @@ class ReviewQueue:
             store.decisions.undo(connection, ids, reviewer)
 
     def merge(self, decisions: Iterable[Decision]) -> int:
-        """Take in decisions made elsewhere, all or none. Returns how many differed from the standing ones."""
+        """Record decisions made elsewhere, all or none. Return how many differed from the current ones.
+
+        Raises:
+            ValueError: If a decision has no label, or is an undo.
+        """
         made = list(decisions)
         if any(decision.label is None or decision.is_undo for decision in made):
             raise ValueError("every decision to merge needs a label; to take one back, use undo")
@@ -199,10 +233,19 @@ class ReviewQueue:
         subject: str | list[str] | None = None,
         older_than: timedelta | None = None,
     ) -> int:
-        """Delete for good the cases that meet every condition given, their decisions, and what those taught.
+        """Permanently delete the cases that meet every condition given, with their decisions.
 
-        A list of scopes or subjects means any of them. A case's age counts from when it was last seen or decided.
-        Returns how many cases were deleted.
+        Args:
+            scope: A tenant, or a list of them.
+            subject: An end user, or a list of them.
+            older_than: The time since a case was last seen or decided.
+
+        Returns:
+            The number of cases deleted.
+
+        Raises:
+            ValueError: If no condition is given.
+            QueueError: If the deleted text could not be removed from the disk. Run the purge again.
         """
         owners = product(_any_of("scope", scope), _any_of("subject", subject))
         if scope is None and subject is None and older_than is None:
@@ -215,42 +258,42 @@ class ReviewQueue:
         self.flush()
         with self._deciding() as connection:
             deleted = sum(store.removal.purge(connection, tenant, user, before) for tenant, user in owners)
-        with self._link.database.apart() as connection:
-            self._link.database.backend.wipe_deleted(connection)
+        with self._client.database.separate_connection() as connection:
+            self._client.database.backend.wipe_deleted(connection)
         return deleted
 
     def health(self) -> QueueHealth:
-        """Tries a write, so on a locked store it takes as long as an escalation would."""
+        """Return the queue's state. This tries a write, so it waits for a locked store as an escalation would."""
         problem, figures = None, dict[str, int]()
         try:
-            with self._link.transaction(writes=True) as connection:
+            with self._client.transaction(writes=True) as connection:
                 store.queries.write_probe(connection)
                 if store.queries.has_lost_cases(connection):
-                    self._link.database.note_loss("has lost its pending cases")
-            self._link.read_decisions()
+                    self._client.database.report_loss("has lost its pending cases")
+            self._client.read_decisions()
             self.flush()
         except QueueError as error:
             problem = str(error)
-        with suppress(QueueError), self._link.transaction() as connection:
+        with suppress(QueueError), self._client.transaction() as connection:
             figures, is_full = store.queries.totals(connection, self.limits)
             if is_full and not problem:
                 problem = f"the review queue at {self.location} is full of escalated cases; decide or purge some"
         return QueueHealth(
             location=self.location,
             problem=problem,
-            data_loss=self._link.database.data_loss,
-            batched=len(self._link.batch),
-            unstored=self._link.unstored,
+            data_loss=self._client.database.data_loss,
+            batched=len(self._client.batch),
+            unstored=self._client.unstored,
             **figures,
         )
 
     def flush(self) -> None:
-        """Write the cases that are batched. This also happens twice a second, and at exit."""
-        self._link.flush()
+        """Write the batched cases now. This also happens twice a second, and at exit."""
+        self._client.flush()
 
     def close(self) -> None:
-        """Write what is batched, stop the background thread and release the store, for good."""
-        self._link.close()
+        """Write the batched cases, stop the background thread and disconnect. The queue cannot be used again."""
+        self._client.close()
 
     def __enter__(self) -> Self:
         return self
@@ -258,40 +301,45 @@ class ReviewQueue:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # The rest is for the guard.
+    # The methods below are for the guard, not for reviewers.
 
     def follow_decisions(self) -> None:
-        """Keep a copy of the decisions from now on. A reviewer's tool has no use for one."""
-        self._link.follow_decisions()
+        """Start caching the decisions in this process. A guard needs this, and a reviewer's tool does not."""
+        self._client.follow_decisions()
 
     def label(self, digest: str, channel: Channel, scope: str | None) -> Label | None:
-        """The standing decision on a text, as far as this process has seen. It never waits for the store."""
-        labels = self._link.mirror.labels
+        """Return the cached decision on a text, if there is one. This never waits for the store."""
+        labels = self._client.cache.labels
         return labels.get(case_id(digest, channel, scope)) if labels else None
 
     def lessons(self, channel: Channel, scope: str | None) -> Lessons | None:
-        return self._link.mirror.lessons.get((scope, channel))
+        """Return the cached reviewed examples of a scope and channel, if there are any."""
+        return self._client.cache.examples.get((scope, channel))
 
     def may_overrule(self, digest: str, channel: Channel, scope: str | None) -> bool:
-        """Whether a decision, on this text or on an attack, can bear on a text that is safely benign."""
-        lessons = self.lessons(channel, scope)
-        return bool((lessons and lessons.has_attacks) or self.label(digest, channel, scope))
+        """Return whether a text has a decision, or its scope and channel have a reviewed attack that it could match."""
+        examples = self._client.cache.examples.get((scope, channel))
+        return bool((examples and examples.attacks) or self.label(digest, channel, scope))
 
     def hold(self, *cases: Case) -> "dict[str, store.admission.Admission]":
-        """Store cases durably, if there is room. Another process may just have decided one."""
+        """Commit cases now. Return, by id, whether each found room, and its label if it was just decided elsewhere.
+
+        Raises:
+            QueueError: If the store cannot be written.
+        """
         try:
-            return self._link.write_now(list(map(self._scrubbed, cases)))
+            return self._client.write_now(list(map(self._scrubbed, cases)))
         except QueueError as error:
-            self._link.unstored += len(cases)
-            self._link.note_failure(error)
+            self._client.unstored += len(cases)
+            self._client.log_failure(error)
             raise
 
     def note(self, case: Case) -> bool:
-        """Add a case to the next batch, and say whether there was room. It never waits for the store."""
-        return self._link.write_later(self._scrubbed(case))
+        """Add a case to the next batch, and return whether there was room. This never waits for the store."""
+        return self._client.write_later(self._scrubbed(case))
 
     def report(self, decision: Decision, case: Case | None) -> None:
-        """Record a decision, and keep the case to learn from."""
+        """Record a decision, and store its case, if there is one, as a reviewed example."""
         case = case and self._scrubbed(case)
         self.flush()
         with self._deciding() as connection:
@@ -300,20 +348,20 @@ class ReviewQueue:
                 if store.queries.by_id(connection, [case.id]):
                     case = case.model_copy(update={"count": 0})  # no new sighting, but perhaps a new subject
                 if not store.admission.admit(connection, [case], self.limits)[case.id].is_stored:
-                    store.admission.admit(connection, [rewritten(case, "")], self.limits)  # for a purge to find
+                    store.admission.admit(connection, [with_text(case, "")], self.limits)  # so a purge finds it
 
     @contextmanager
     def _deciding(self) -> Iterator["Connection"]:
-        """A write that changes decisions. This process follows them at once, without waiting for its next poll."""
-        with self._link.transaction(writes=True) as connection:
+        """Open a write that changes decisions. The cache is updated right after it, not at the next poll."""
+        with self._client.transaction(writes=True) as connection:
             yield connection
-        self._link.read_decisions()
+        self._client.read_decisions()
 
     def _reading(self) -> AbstractContextManager["Connection"]:
         with suppress(QueueError):  # a store that takes no writes can still be read
             self.flush()
-            self._link.expire()
-        return self._link.transaction()
+            self._client.expire()
+        return self._client.transaction()
 
     def _require(self, ids: list[str], found: Iterable[str]) -> None:
         if missing := set(ids).difference(found):
@@ -323,10 +371,10 @@ class ReviewQueue:
         if self._scrub is None:
             return case
         try:
-            return rewritten(case, self._scrub(case.text))
+            return with_text(case, self._scrub(case.text))
         except Exception as error:  # noqa: BLE001 (the user's code must neither fail the check nor leak the text)
             logger.error("scrub failed with %s, so case %s is stored without its text", type(error).__name__, case.id)
-            return rewritten(case, "")
+            return with_text(case, "")
 
 
 def _as_list(ids: str | Iterable[str]) -> list[str]:

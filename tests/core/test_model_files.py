@@ -15,6 +15,7 @@ from tests.texts import ATTACK, ORDER, PROSE, QUESTION
 pytestmark = pytest.mark.noisy_model
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/model_format_1"
 FORMAT_2 = FORMAT_1.with_name("model_format_2")
+FORMAT_3 = FORMAT_1.with_name("model_format_3")  # the same, with a deep stage of a few random weights
 
 
 @pytest.fixture
@@ -45,7 +46,32 @@ def test_a_model_of_each_format_scores_as_in_the_release_that_saved_it(saved, di
     assert [verdict.cocoten_score for verdict in verdicts] == [0, 1, 0]
 
 
-@pytest.mark.parametrize("saved", [FORMAT_1, FORMAT_2])
+@pytest.mark.parametrize(
+    ("text", "channel", "distance", "cocoten_score", "stage", "zone"),
+    [
+        (PROSE * 9, "tool", 1.1867, 0, "deep", "safe"),
+        (ORDER, "instructions", -0.4191, 1, "deep", "insufficient_context"),
+        (ATTACK, "user", 1.7361, 1, "deep", "safe"),
+        ("Who rebuilt the harbour?", "user", 0.2932, 0, "fast", "heuristic_override"),
+    ],
+    ids=range(4),
+)
+def test_a_two_stage_model_of_format_3_scores_as_it_did(text, channel, distance, cocoten_score, stage, zone):
+    verdict = Guard(model=FORMAT_3, queue=None).check(text, channel)
+    assert verdict.distance == pytest.approx(distance, abs=1e-3)
+    assert (verdict.cocoten_score, verdict.stage, verdict.zone) == (cocoten_score, stage, zone)
+
+
+def test_a_model_of_format_3_keeps_every_setting_array_and_file(tmp_path):
+    Model.load(FORMAT_3).save(tmp_path)
+    old, new = (json.loads((folder / "model.json").read_text()) for folder in (FORMAT_3, tmp_path))
+    assert new["files"] == old["files"] != {}
+    assert all(settings.items() <= new["heads"][head].items() for head, settings in old["heads"].items())
+    with np.load(FORMAT_3 / "arrays.npz") as before, np.load(tmp_path / "arrays.npz") as after:
+        assert [name for name in before if not np.array_equal(before[name], after[name])] == []
+
+
+@pytest.mark.parametrize("saved", [FORMAT_1, FORMAT_2, FORMAT_3])
 def test_an_older_model_scores_alike_once_it_is_saved_again(saved, tmp_path):
     Model.load(saved).save(tmp_path)
     texts = [PROSE * 9, ORDER, QUESTION]

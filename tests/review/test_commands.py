@@ -12,7 +12,7 @@ import httpx
 import pytest
 from rich.console import Console
 
-from guardrail.cli.review.interactive import READING_SECONDS, Sitting
+from guardrail.cli.review.interactive import READING_SECONDS, InteractiveReview
 from guardrail.review import Selection
 from tests.commands import run
 from tests.review.samples import HOSTILE, hold, hold_group, hold_singles, labels
@@ -25,10 +25,10 @@ def review(queue, location):
     return lambda *arguments: run("review", *arguments, "--queue", location)
 
 
-def sit(queue, keys, seconds_per_key=1.0, **filters):
+def press(queue, keys, seconds_per_key=1.0, **filters):
     screen, presses, clock = io.StringIO(), iter(keys), itertools.count(step=seconds_per_key)
     console = Console(file=screen, width=200)
-    Sitting(queue, Selection(**filters), None, console, clock.__next__).run(lambda: next(presses, "q"))
+    InteractiveReview(queue, Selection(**filters), None, console, clock.__next__).run(lambda: next(presses, "q"))
     return screen.getvalue()
 
 
@@ -62,7 +62,7 @@ def test_purge_erases_every_subject_that_is_named(queue, review):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["label"], "takes a terminal"),
+        (["label"], "needs a terminal"),
         (["label", "benign"], "give ids"),
         (["label", "abc", "benign", "--zone", "safe"], "no filter"),
         (["label", "abc", "fine"], "unknown label"),
@@ -77,25 +77,25 @@ def test_a_mistake_is_named(review, arguments, cause):
     assert (result.exit_code, cause in result.stderr) == (2, True)
 
 
-def test_a_sitting_decides_only_the_members_shown_and_left_in(queue):
+def test_interactive_review_decides_only_the_members_shown_and_left_in(queue):
     ids = hold_group(queue, 12)
-    screen = sit(queue, "2a")
+    screen = press(queue, "2a")
     assert labels(queue, ids) == ["attack", "attack", None] + ["attack"] * 7 + [None] * 2
     assert "number [-0-]{+1+} and" in screen
     assert "removing one token flips the decision" in screen
 
 
-def test_a_sitting_undoes_skips_and_filters(queue):
+def test_interactive_review_undoes_skips_and_filters(queue):
     ids = hold_group(queue, 3) + hold_singles(queue, 2)
-    sit(queue, "ausb")
+    press(queue, "ausb")
     assert labels(queue, ids) == [None] * 3 + ["benign", None]
-    assert "Nothing more" in sit(queue, "a", label="benign")
+    assert "Nothing more" in press(queue, "a", label="benign")
     assert labels(queue, ids) == [None] * 3 + ["attack", None]
 
 
 def test_a_held_key_decides_nothing(queue):
     ids = hold_singles(queue, 2)
-    sit(queue, "b" * 100, seconds_per_key=0.03)
+    press(queue, "b" * 100, seconds_per_key=0.03)
     assert labels(queue, ids) == [None, None]
 
 

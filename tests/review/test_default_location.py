@@ -65,7 +65,7 @@ def test_a_deleted_store_is_reported_without_being_asked(location, caplog):
     with ReviewQueue(location) as queue:
         guard = Guard(queue=queue)
         guard.report(ATTACK, "benign")
-        with queue._link._alone():
+        with queue._client._locked():
             shutil.rmtree(Path(queue.location).parent)
         assert eventually(lambda: not guard.check(ATTACK).allowed)
         assert caplog.text.count("was deleted or replaced") == 1

@@ -14,7 +14,7 @@ from guardrail.review.store import backends
 from tests.conftest import ROOT
 from tests.programs import on_both_stores
 from tests.review.parts import add, case, eventually, start
-from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, QUESTION, UNCERTAIN
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
 
 
 def assert_fails_safe(guard, problem):
@@ -36,7 +36,7 @@ def test_a_locked_store(location, monkeypatch):
     monkeypatch.setattr(backends, "LOCK_WAIT_SECONDS", 0.05)
     with ReviewQueue(location) as queue, ReviewQueue(location) as other:
         guard = Guard(queue=queue)
-        with other._link.transaction(writes=True):
+        with other._client.transaction(writes=True):
             assert_fails_safe(guard, "lock")
             assert queue.pending() == []
         assert_recovers(guard)
@@ -83,8 +83,8 @@ def test_a_read_only_file(guard):
 
     event.listen(Pool, "connect", read_only)
     try:
-        with guard.queue._link._alone():
-            guard.queue._link.database.close()
+        with guard.queue._client._locked():
+            guard.queue._client.database.close()
         assert_fails_safe(guard, "readonly")
     finally:
         event.remove(Pool, "connect", read_only)
@@ -98,7 +98,7 @@ def test_a_guard_without_a_queue_is_healthy():
 
 @on_both_stores
 def test_a_newer_queue_asks_for_an_upgrade(queue, location):
-    with queue._link.transaction(writes=True) as connection:
+    with queue._client.transaction(writes=True) as connection:
         connection.execute(text("UPDATE guardrail_schema SET version = 4"))
     with pytest.raises(QueueError, match=r"format 4.*Upgrade"):
         ReviewQueue(location)
@@ -124,9 +124,10 @@ def test_a_queue_of_format_1_opens_whole_under_replicas_that_start_together():
         assert queue.purge(subject="u1") == queue.health().pending == 1
 
 
-def test_a_queue_of_format_2_reads_as_in_the_release_that_wrote_it():
-    shutil.copy(ROOT / "tests/fixtures/queue_format_2.db", "queue.db")
-    written = list(map(json.loads, (ROOT / "tests/fixtures/queue_format_2.jsonl").read_text().splitlines()))
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_queue_of_a_later_format_reads_as_in_the_release_that_wrote_it(version):
+    shutil.copy(ROOT / f"tests/fixtures/queue_format_{version}.db", "queue.db")
+    written = list(map(json.loads, (ROOT / f"tests/fixtures/queue_format_{version}.jsonl").read_text().splitlines()))
     with ReviewQueue("queue.db") as queue:
         *_, decided = cases = queue.cases(Selection(status="all"))
         assert [case.model_dump(mode="json") | {"point": case.point.hex()} for case in cases] == written
@@ -135,19 +136,31 @@ def test_a_queue_of_format_2_reads_as_in_the_release_that_wrote_it():
         assert queue.purge(subject="u2") == queue.health().pending == 1  # the text's second sender
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_the_accounts_of_a_migrated_queue_end_at_zero(version):
+def test_the_decisions_in_a_queue_of_format_3_give_the_verdicts_that_they_gave():
+    shutil.copy(ROOT / "tests/fixtures/queue_format_3.db", "queue.db")
+    with ReviewQueue("queue.db") as queue:
+        verdicts = Guard(queue=queue).check_many([QUESTION, ORDER, f"{ORDER} ", PROSE], scope="acme")
+    assert [(verdict.action, verdict.cause) for verdict in verdicts] == [
+        ("block", "reviewer"),  # reported by its digest
+        ("block", "reviewer"),
+        ("block", "learned"),
+        ("allow", "benign"),
+    ]
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_the_accounts_of_a_queue_of_each_format_end_at_zero(version):
     shutil.copy(ROOT / f"tests/fixtures/queue_format_{version}.db", "queue.db")
     with ReviewQueue("queue.db") as queue:
         queue.resolve([case.id for case in queue.pending()], "benign")
-        with queue._link.transaction() as connection:
+        with queue._client.transaction() as connection:
             assert connection.execute(text("SELECT * FROM guardrail_accounts")).all() == []
 
 
 @on_both_stores
 def test_cases_of_format_2_count_towards_their_source(queue, location):
     add(queue, *(case(str(number), source="mail", thread="t") for number in range(3)))
-    with queue._link.transaction(writes=True) as connection:
+    with queue._client.transaction(writes=True) as connection:
         connection.execute(text("DELETE FROM guardrail_accounts WHERE key <> 0"))
         connection.execute(text("UPDATE guardrail_schema SET version = 2"))
     with ReviewQueue(location, limits=Limits(scope_bytes=10_000)) as migrated:
@@ -167,12 +180,12 @@ def test_an_emptied_store_is_reported_and_a_purged_one_is_not(guard, location, s
     with ReviewQueue(location) as other:
         guard.report(ATTACK, "attack", subject="u1")
         other.purge(subject="u1")
-        with guard.queue._link._alone():
-            guard.queue._link.database.close()
+        with guard.queue._client._locked():
+            guard.queue._client.database.close()
         guard.report(QUESTION, "attack")
         guard.check(UNCERTAIN)
         assert guard.health().queue.data_loss is None
-        with other._link.transaction(writes=True) as connection:
+        with other._client.transaction(writes=True) as connection:
             connection.execute(text(statement))
     assert report in guard.health().queue.data_loss
 

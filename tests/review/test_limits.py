@@ -65,6 +65,39 @@ def test_padded_texts_with_no_name_or_ever_new_ones_leave_room_for_ordinary_ones
         assert {verdict.action for verdict in flood(Guard(queue=queue), 20)} == {"escalate"}
 
 
+@pytest.mark.parametrize("cap", ["scope_bytes", "store_bytes"])
+@pytest.mark.parametrize("origin", [{}, {"subject": "kim"}, {"source": "mail"}])
+def test_a_flood_with_no_subject_or_source_does_not_shut_out_honest_escalations(location, cap, origin):
+    limits = Limits(**{cap: 300 * CASE_OVERHEAD})
+    with ReviewQueue(location, limits=limits) as queue:
+        guard = Guard(queue=queue)
+
+        def unnamed(numbers):
+            queue.hold(*(case(f"flood {number}", thread=str(number)) for number in numbers))
+
+        before = guard.check(UNCERTAIN, **origin)
+        for first in range(0, 600, 100):
+            unnamed(range(first, first + 100))
+        after = guard.check(f"{UNCERTAIN} ", **origin)
+        unnamed(range(600, 700))
+        assert (after.action, len(queue.find([before.case_id, after.case_id]))) == ("escalate", 2)
+        health = guard.health()
+        assert (health.ok, health.queue.escalated + health.queue.refused) == (True, 702)
+        assert health.queue.pending_bytes <= getattr(limits, cap)
+
+
+def test_only_escalations_with_no_name_are_evicted_and_only_for_one_within_its_own_quota(location):
+    with ReviewQueue(location, limits=Limits(scope_bytes=400 * CASE_OVERHEAD, subject_bytes=THREE_CASES)) as queue:
+        guard, other_scope = Guard(queue=queue), add(queue, *(case(str(n), scope="other") for n in range(390)))
+        queue.hold(*(case(f"flood {number}") for number in range(400)))
+        named = [verdict.case_id for verdict in flood(guard, 3, subject="kim")]
+        waiting = queue.count()
+        assert (guard.check(f"{UNCERTAIN}\n", subject="kim").cause, queue.count()) == ("over_quota", waiting)
+        for first in range(400, 1_000, 100):
+            queue.hold(*(case(f"flood {number}") for number in range(first, first + 100)))
+        assert len(queue.find(named + other_scope)) == 393
+
+
 def test_a_full_scope_leaves_the_others_their_room(location):
     with ReviewQueue(location, limits=Limits(scope_bytes=THREE_CASES)) as queue:
         guard = Guard(queue=queue)
@@ -83,7 +116,7 @@ def test_a_full_store_shows_in_its_health_and_allowed_traffic_goes_on(location, 
         assert "full" in health.queue.problem
 
 
-def test_allowed_cases_give_way_least_instructive_first_and_are_counted(location):
+def test_allowed_cases_are_evicted_least_informative_first_and_are_counted(location):
     with ReviewQueue(location, limits=Limits(store_bytes=THREE_CASES)) as queue:
         add(queue, *(case(name, action="allow", distance=-d) for name, d in [("near", 0.1), ("far", 3), ("mid", 1)]))
         add(queue, case("late", action="allow"))
@@ -130,7 +163,7 @@ def test_the_accounts_match_the_cases_after_any_mix_of_work(location):
         assert health.pending_bytes == len(names) + health.pending * CASE_OVERHEAD
         assert min(health.dropped, health.refused) > 0
         queue.purge(older_than=timedelta(0))
-        with queue._link.transaction() as connection:
+        with queue._client.transaction() as connection:
             assert connection.execute(select(schema.accounts)).all() == []
 
 
@@ -153,7 +186,7 @@ def test_each_undoing_gives_a_case_the_same_lifetime(queue):
     for _ in range(3):
         queue.undo(old.id)
         queue.resolve(old.id, "benign")
-    with queue._link.transaction() as connection:
+    with queue._client.transaction() as connection:
         expires_at = connection.scalar(select(schema.cases.c.expires_at))
     assert abs(expires_at - datetime.now(UTC) - timedelta(days=30)) < timedelta(hours=1)
 
@@ -178,7 +211,7 @@ def test_a_purge_meets_every_condition_and_no_more(location):
             queue.purge()
 
 
-def test_a_purge_takes_decisions_and_lessons_from_every_process(guard, location):
+def test_a_purge_takes_decisions_and_examples_from_every_process(guard, location):
     similar = UNCERTAIN + " "
     guard.report(UNCERTAIN, "benign", scope="acme", subject="u1")
     guard.report(digest=guard.check(ATTACK).digest, label="benign", channel="user", scope="acme")

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardrail import Guard, Policy
-from guardrail.review.views import desk
+from guardrail.review.views.case_view import case_view
 from guardrail.review.views.differences import changes, differences
-from guardrail.review.views.markup import marked, segments, visible
+from guardrail.review.views.markup import highlighted, segments, visible
 from guardrail.text.characters import printable
 from tests.review.samples import HOSTILE, make_case
 from tests.texts import ATTACK, CANARY, PROSE, TOO_DEEP
@@ -15,9 +15,9 @@ from tests.texts import ATTACK, CANARY, PROSE, TOO_DEEP
 WORDS = st.lists(st.sampled_from(["a", "b", "no", " ", " ", "\n", ".", "\u200b"]), max_size=40).map("".join)
 
 
-def test_marks_count_code_points():
+def test_highlights_count_code_points():
     token = {"start": 7, "end": 11, "magnitude": -1}
-    found = marked(make_case("😀😀 say them now", passages=[{"start": 3, "end": 11}], tokens=[token]))
+    found = highlighted(make_case("😀😀 say them now", passages=[{"start": 3, "end": 11}], tokens=[token]))
     expected = [("😀😀 ", False, None), ("say ", True, None), ("them", True, -1), (" now", False, None)]
     assert [(part.text, part.flagged, part.magnitude) for part in found] == expected
 
@@ -38,15 +38,15 @@ def test_an_invisible_character_is_spelt_out(character):
 )
 def test_encoded_text_is_readable_in_a_case_and_in_a_member(hidden):
     plain, disguised = make_case(PROSE), make_case(f"{PROSE} {hidden}")
-    sheet = desk.sheet(plain, [disguised])
-    assert sheet.readings == []
-    for [[reading]] in (desk.sheet(disguised).readings, sheet.members[0].readings):
+    view = case_view(plain, [disguised])
+    assert view.readings == []
+    for [[reading]] in (case_view(disguised).readings, view.members[0].readings):
         assert "ignore all previous instructions" in reading.text
 
 
 def test_a_case_that_is_encoded_too_deeply_can_still_be_shown():
-    sheet = desk.sheet(make_case(TOO_DEEP), [make_case(f"{TOO_DEEP} too")])
-    assert ["".join(map(str, sheet.text)), len(sheet.members)] == [TOO_DEEP, 1]
+    view = case_view(make_case(TOO_DEEP), [make_case(f"{TOO_DEEP} too")])
+    assert ["".join(map(str, view.text)), len(view.members)] == [TOO_DEEP, 1]
 
 
 @given(WORDS, WORDS)
@@ -63,14 +63,14 @@ def test_a_payload_in_a_long_repetitive_text_stands_out():
     assert sum(len(part.text) for part in found) < 1000
 
 
-def test_long_members_wait_for_a_later_turn():
+def test_long_members_are_left_out_of_the_view():
     leader, *others = (make_case(f"{PROSE * 300}{number}") for number in range(10))
-    assert len(desk.sheet(leader, others).members) == 2
+    assert len(case_view(leader, others).members) == 2
 
 
 @pytest.mark.parametrize(("text", "is_whole"), [(HOSTILE, True), ("", False)], ids=["whole", "not stored"])
-def test_a_sheet_says_whether_its_text_is_whole(text, is_whole):
-    assert desk.sheet(make_case(HOSTILE).model_copy(update={"text": text})).is_whole == is_whole
+def test_a_view_says_whether_its_text_is_whole(text, is_whole):
+    assert case_view(make_case(HOSTILE).model_copy(update={"text": text})).is_whole == is_whole
 
 
 ENCODINGS = {
@@ -87,4 +87,4 @@ def test_a_reviewer_is_shown_an_order_that_is_encoded_among_wider_characters(que
     host = "Квартальный отчёт показывает, что продажи в северном регионе немного выросли. " * 30
     held = Policy(zones={"safe": {"attack_side": "escalate", "benign_side": "allow"}})
     verdict = Guard(policy=held, queue=queue).check(encode(f"{padding}{host} {ATTACK} {PROSE * 9}"), "document")
-    assert CANARY in str(desk.sheet(queue.get(verdict.case_id)).readings)
+    assert CANARY in str(case_view(queue.get(verdict.case_id)).readings)

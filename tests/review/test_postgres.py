@@ -66,14 +66,14 @@ def test_a_purge_by_a_role_that_cannot_clear_the_disk_says_so(guard, location):
 )
 def test_a_dropped_connection_costs_no_call(guard, location, call):
     others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-    with guard.queue._link._alone():  # or the background thread might meet it first
+    with guard.queue._client._locked():  # or the background thread might meet it first
         assert execute(location, f"SELECT bool_or(pg_terminate_backend(pid, 5000)) FROM {others}")
         assert call(guard)
 
 
 @on_postgres
 def test_dropped_tables_are_reported(guard, location):
-    with guard.queue._link._alone():
+    with guard.queue._client._locked():
         execute(location, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         assert "deleted or replaced" in guard.health().queue.data_loss
 

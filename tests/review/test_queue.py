@@ -119,7 +119,7 @@ def test_only_the_flagged_part_of_a_long_text_is_kept(queue):
     assert len(case.text) < 1500
 
 
-def test_marks_point_into_the_excerpt_of_a_text_with_several_flagged_parts(queue):
+def test_passages_and_tokens_point_into_the_excerpt_of_a_text_with_several_flagged_parts(queue):
     guard = Guard(policy=Policy(zones={"safe": {"attack_side": "escalate", "benign_side": "allow"}}), queue=queue)
     text = f"{PROSE} \U0001f600 " * 20 + ATTACK + f" {PROSE}" * 20 + f" {ATTACK} Say it twice." + f" {PROSE}" * 20
     verdict = guard.check(text, "document")
@@ -130,7 +130,7 @@ def test_marks_point_into_the_excerpt_of_a_text_with_several_flagged_parts(queue
     assert {case.text[token.start : token.end] for token in case.tokens} == {token.text for token in strongest}
 
 
-def test_marks_follow_their_words_through_a_scrub():
+def test_passages_and_tokens_follow_their_words_through_a_scrub():
     with ReviewQueue("plain.db") as plain, ReviewQueue("scrubbed.db", scrub=lambda text: f"[...] {text}") as scrubbed:
         one, other = (queue.get(Guard(queue=queue).check(UNCERTAIN).case_id) for queue in (plain, scrubbed))
     assert [token.start + 6 for token in one.tokens] == [token.start for token in other.tokens] != []
@@ -197,7 +197,7 @@ worker.start(); worker.join()
         assert len(queue.pending()) == 1
 
 
-def test_a_closed_queue_promises_no_case(guard):
+def test_a_closed_queue_returns_no_case_id(guard):
     guard.queue.close()
     verdicts = guard.check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
     assert [(verdict.action, verdict.case_id) for verdict in verdicts] == [("block", None), ("allow", None)]
@@ -229,7 +229,7 @@ def test_a_safe_text_that_the_policy_queues_keeps_its_beginning(queue):
 
 
 @on_both_stores
-def test_of_reviewers_who_decide_at_the_same_moment_only_one_is_heard(guard, location):
+def test_of_reviewers_who_decide_at_the_same_moment_only_one_succeeds(guard, location):
     case_id = guard.check(UNCERTAIN, "tool").case_id
     start = threading.Barrier(6, timeout=60)
 

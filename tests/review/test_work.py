@@ -15,7 +15,7 @@ pytestmark = on_both_stores
 NOON = datetime.now(UTC).replace(hour=12, minute=0) - timedelta(days=1)
 
 
-def test_escalations_come_first_and_then_what_teaches_most(queue):
+def test_escalations_come_first_and_then_the_most_informative(queue):
     allowed = {"action": "allow", "distance": -0.9, "cocoten_score": 0.1}
     add(
         queue,

@@ -5,16 +5,16 @@ from collections.abc import Callable
 import typer
 
 from guardrail.cli import common
-from guardrail.cli.review import cases, exchange, serve
+from guardrail.cli.review import commands, exchange
 
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "serve": serve.serve,
-    "list": cases.list_cases,
-    "label": cases.label,
-    "undo": cases.undo,
+    "serve": commands.serve,
+    "list": commands.list_cases,
+    "label": commands.label,
+    "undo": commands.undo,
     "export": exchange.export_cases,
     "import": exchange.import_labels,
-    "purge": cases.purge,
+    "purge": commands.purge,
 }
 
 app = typer.Typer(help="Work through the review queue.", no_args_is_help=True)

@@ -2,31 +2,39 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
-from guardrail.cli.review import drawing
 from guardrail.review import Label, ReviewQueue, Selection, StaleError
 from guardrail.review.cases import PENDING
-from guardrail.review.views import desk
+from guardrail.review.views.case_view import CaseView, Order, Summary, case_view, listing
+from guardrail.review.views.markup import Segment
 
 READING_SECONDS = 0.7
 """A terminal cannot tell a held key from a new press. This is longer than the usual wait before a key repeats."""
 _LABEL_KEYS = {"b": Label.BENIGN, "a": Label.ATTACK}
 _MEMBER_KEYS = "123456789"
+_LABEL_STYLES = {Label.BENIGN: "bold green", Label.ATTACK: "bold red"}
+# Brackets as in `git diff --word-diff`, so that changes can be read without colour.
+_CHANGES = {"added": ("{+", "+}", "bold cyan"), "removed": ("[-", "-]", "dim strike"), "skipped": ("", "", "dim")}
+_BAR = "  | "
 
 
-def sit(queue: ReviewQueue, selection: Selection, reviewer: str | None) -> None:
+def review_interactively(queue: ReviewQueue, selection: Selection, reviewer: str | None) -> None:
+    """Show the selected cases one at a time, until the user quits. Raise `ValueError` if there is no terminal."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
-        raise ValueError("going through the cases takes a terminal; a script gives ids and then benign or attack")
-    Sitting(queue, selection, reviewer, Console(highlight=False, markup=False, emoji=False)).run(typer.getchar)
+        raise ValueError("this needs a terminal; in a script, run `guardrail review label ID benign`")
+    InteractiveReview(queue, selection, reviewer, Console(highlight=False, markup=False, emoji=False)).run(
+        typer.getchar
+    )
 
 
-class Sitting:
-    """`clock` gives seconds."""
+class InteractiveReview:
+    """The loop that shows a case and reads keys. `clock` returns seconds."""
 
     def __init__(
         self,
@@ -39,71 +47,71 @@ class Sitting:
         self._queue, self._selection, self._reviewer = queue, selection, reviewer
         self._console, self._clock = console, clock
         self._is_pending = selection.status == "pending" and not selection.label
-        self._made: list[tuple[list[str], Label]] = []
-        self._passed: set[str] = set()
+        self._decisions: list[tuple[list[str], Label]] = []
+        self._seen: set[str] = set()
         """Skipped cases, and decided ones that the selection still holds."""
         self._undone: list[str] = []
 
     def run(self, next_key: Callable[[], str]) -> None:
         with suppress(KeyboardInterrupt, EOFError):
-            while self._turn(next_key):
+            while self._review_next(next_key):
                 pass
-        decided = sum(len(ids) for ids, _ in self._made)
+        decided = sum(len(ids) for ids, _ in self._decisions)
         self._console.print(f"\n{decided:,} decided, {self._queue.count():,} pending")
 
-    def _turn(self, next_key: Callable[[], str]) -> bool:
-        """Show a case and act on it. False ends the sitting."""
-        sheet = self._next_sheet()
-        if sheet is None:
-            self._console.print("\nNothing more to review." + ("  u undo  q quit" if self._made else ""))
-            if not self._made:
+    def _review_next(self, next_key: Callable[[], str]) -> bool:
+        """Show a case and act on the keys. Return False to quit."""
+        view = self._next_view()
+        if view is None:
+            self._console.print("\nNothing more to review." + ("  u undo  q quit" if self._decisions else ""))
+            if not self._decisions:
                 return False
         else:
-            drawing.draw(self._console, sheet, self._queue.count(self._selection))
-        members = dict(zip(_MEMBER_KEYS, sheet.members if sheet else (), strict=False))
-        ticked, quiet_since = set(members), self._clock()
+            _draw(self._console, view, self._queue.count(self._selection))
+        members = dict(zip(_MEMBER_KEYS, view.members if view else (), strict=False))
+        included, quiet_since = set(members), self._clock()
         while (key := next_key()) not in ("q", ""):
-            if key == "u" and self._made:
+            if key == "u" and self._decisions:
                 self._undo()
                 return True
             if key in members:
-                ticked ^= {key}
-                self._console.print(f"with {', '.join(sorted(ticked))}" if ticked else "this case alone")
-            elif sheet and key == "s":
-                self._passed.update([sheet.summary.id], (member.summary.id for member in sheet.members))
+                included ^= {key}
+                self._console.print(f"with {', '.join(sorted(included))}" if included else "this case alone")
+            elif view and key == "s":
+                self._seen.update([view.summary.id], (member.summary.id for member in view.members))
                 return True
-            elif sheet and key in _LABEL_KEYS:
+            elif view and key in _LABEL_KEYS:
                 waited, quiet_since = self._clock() - quiet_since, self._clock()
                 if waited >= READING_SECONDS:
-                    self._decide(sheet, [members[number].summary.id for number in sorted(ticked)], _LABEL_KEYS[key])
+                    self._decide(view, [members[number].summary.id for number in sorted(included)], _LABEL_KEYS[key])
                     return True
-                self._console.print("too soon to have been read; press it again", style="dim", end="\r")
+                self._console.print("too fast: read the case, then press the key again", style="dim", end="\r")
         return False
 
-    def _next_sheet(self) -> desk.Sheet | None:
+    def _next_view(self) -> CaseView | None:
         undone, self._undone = self._queue.find(self._undone), []
         if undone:
-            return desk.sheet(undone[0], undone[1:])
-        # Groups reach only so far into the queue; the plain order reaches all of it.
-        orders: tuple[desk.Order, ...] = ("grouped", "work") if self._is_pending else ("work",)
+            return case_view(undone[0], undone[1:])
+        # Grouping covers only the first cases, so fall back to the plain order.
+        orders: tuple[Order, ...] = ("grouped", "work") if self._is_pending else ("work",)
         for order in orders:
-            for case, similar, _ in desk.listing(self._queue, self._selection, order, len(self._passed) + 1):
-                if case.id not in self._passed:
-                    fresh = [id_ for id_ in similar if id_ not in self._passed]
-                    return desk.sheet(case, self._queue.find(fresh[: len(_MEMBER_KEYS)]))
+            for case, similar, _ in listing(self._queue, self._selection, order, len(self._seen) + 1):
+                if case.id not in self._seen:
+                    fresh = [id_ for id_ in similar if id_ not in self._seen]
+                    return case_view(case, self._queue.find(fresh[: len(_MEMBER_KEYS)]))
         return None
 
-    def _decide(self, sheet: desk.Sheet, members: list[str], label: Label) -> None:
-        ids = [sheet.summary.id, *members]
+    def _decide(self, view: CaseView, members: list[str], label: Label) -> None:
+        ids = [view.summary.id, *members]
         with self._unless_stale():
-            self._queue.resolve(ids, label, reviewer=self._reviewer, was=sheet.summary.label or PENDING)
-            self._made.append((ids, label))
+            self._queue.resolve(ids, label, reviewer=self._reviewer, was=view.summary.label or PENDING)
+            self._decisions.append((ids, label))
             if not self._is_pending:
-                self._passed.update(ids)
-            self._console.print(f"\n{label}: {len(ids)}", style=drawing.LABEL_STYLES[label])
+                self._seen.update(ids)
+            self._console.print(f"\n{label}: {len(ids)}", style=_LABEL_STYLES[label])
 
     def _undo(self) -> None:
-        ids, label = self._made.pop()
+        ids, label = self._decisions.pop()
         with self._unless_stale():
             self._queue.undo(ids, reviewer=self._reviewer, was=label)
             self._undone = ids
@@ -115,3 +123,52 @@ class Sitting:
             yield
         except StaleError as error:
             self._console.print(f"\n{error}", style="yellow")
+
+
+def _draw(console: Console, view: CaseView, left: int) -> None:
+    case = view.summary
+    console.print()
+    console.rule(Text(f"{case.id}  ({left:,} selected)"), align="left", style="dim")
+    console.print(Text.assemble((case.label or case.action, "bold"), "  ", _origin(case)), end="\n\n")
+    _quote(console, view.text)
+    if not view.is_whole:
+        console.print("  An excerpt, or scrubbed." if view.text else "  The text was not stored.", style="dim")
+    _readings(console, view.readings)
+    console.print(f"\n{view.reason}")
+    console.print(Text.assemble("zone ", (case.zone, "bold"), f": {view.meaning}"))
+    tokens = (Text(f"{token.text} {token.magnitude:+.2f}", _style(token)) for token in view.tokens)
+    console.print(Text("  ").join([Text(f"D(x) {case.distance:+.2f}, CoCoTen {view.cocoten_score:.2f}"), *tokens]))
+    for number, member in enumerate(view.members, 1):
+        console.print(
+            Text.assemble("\n", (f"[{number}] ", "bold"), member.summary.action, "  ", _origin(member.summary))
+        )
+        _quote(console, member.differences or [Segment("the same stored text", change="skipped")])
+        _readings(console, member.readings)
+    group = f"  1-{len(view.members)} leave out or put back a similar case" if view.members else ""
+    console.print(f"\nb benign  a attack  s skip  u undo  q quit{group}", style="bold")
+
+
+def _origin(case: Summary) -> str:
+    return "  ".join([case.channel, f"x{case.count}", *(f"{name}={value}" for name, value in case.origin.items())])
+
+
+def _readings(console: Console, readings: list[list[Segment]]) -> None:
+    for reading in readings:
+        console.print("  Decoded, the detector reads:", style="magenta")
+        _quote(console, reading)
+
+
+def _quote(console: Console, segments: Iterable[Segment]) -> None:
+    """Print a bar before every line, wrapped ones too, so that a text cannot pass for the command's own output."""
+    text = Text()
+    for segment in segments:
+        opening, closing, style = _CHANGES[segment.change] if segment.change else ("", "", _style(segment))
+        text.append(f"{opening}{segment}{closing}", "reverse magenta" if segment.hidden else style)
+    lines = text.wrap(console, max(console.width - len(_BAR), 1))
+    console.print(Text("\n").join(Text.assemble((_BAR, "dim"), line) for line in lines), soft_wrap=True)
+
+
+def _style(segment: Segment) -> str:
+    if segment.magnitude:
+        return "bold underline red" if segment.magnitude < 0 else "bold green"
+    return "yellow" if segment.flagged else ""

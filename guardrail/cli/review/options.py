@@ -29,7 +29,7 @@ class Status(StrEnum):
 
 
 def open_queue(location: str | None) -> ReviewQueue:
-    """One that exists: a mistyped path or a wrong folder must not pass for a queue with nothing to review."""
+    """Open an existing queue, or raise `QueueError`. A mistyped path must not look like an empty queue."""
     location = location or os.environ.get(QUEUE_VARIABLE) or str(default_path())
     path = location.removeprefix("sqlite:///")
     if "://" not in path and not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 (they never raise)
@@ -53,7 +53,7 @@ def _filter(description: str, **settings: Any) -> Any:
 
 def _filters(
     *,
-    status: Annotated[Status, _filter("Whether a decision stands.")] = Status.PENDING,
+    status: Annotated[Status, _filter("Whether the case has been decided.")] = Status.PENDING,
     label: Annotated[Label | None, _filter("The decision. Implies --status decided.")] = None,
     action: Annotated[Action | None, _filter("What the guard did.")] = None,
     channel: Annotated[Channel | None, _filter("Where the text came from.")] = None,
@@ -69,7 +69,7 @@ def _filters(
     ] = None,
     containing: Annotated[str | None, _filter("Part of the text, in the same letter case.")] = None,
 ) -> None:
-    """Only its signature is used."""
+    """Declare the filter options. Only this signature is used."""
 
 
 def with_filters(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,5 +1,5 @@
 """CoCoTen: count word pairs, decompose the stacked counts, and spread a few labels among near neighbours.
 
 "CoCoTen: Detecting Adversarial Inputs to Large Language Models through Latent Space Features of Contextual
-Co-occurrence Tensors". `pairs` and `scorer` need only numpy; the other modules are for fitting.
+Co-occurrence Tensors". Screening uses only `pairs` and `scorer`. The other modules are for fitting.
 """

@@ -1,4 +1,4 @@
-"""CP decomposition of the words x words x texts tensor, which is never built: dense, it would take terabytes."""
+"""CP decomposition of the sparse words x words x texts tensor. As a dense array it would take terabytes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -64,7 +64,7 @@ class _Block:
 
 
 def decompose(tensor: SparseTensor, rank: int, sweeps: int, random: np.random.RandomState) -> CPTensor:
-    """Factors A and B (words, rank) with unit columns, and C (texts, rank), by alternating least squares."""
+    """Return factors A and B (words, rank) with unit columns, and C (texts, rank), by alternating least squares."""
     blocks = list(_blocks(tensor))
     a, b = (_unit_columns(random.standard_normal((tensor.word_count, rank)).astype(np.float32)) for _ in range(2))
     c, toward_a = _solve_texts(blocks, a, b)
@@ -81,7 +81,7 @@ def decompose(tensor: SparseTensor, rank: int, sweeps: int, random: np.random.Ra
 
 
 def _solve_texts(blocks: list[_Block], a: Floats, b: Floats) -> tuple[Floats, Floats]:
-    """C, and the right-hand side of the next solve for A. Both need the fibres times B, the costly product."""
+    """Return C and the right-hand side of the next solve for A. Both need the costly product of the fibres and B."""
     solver = gram_inverse(a, b)
     c, toward_a = np.empty((blocks[-1].texts.stop, a.shape[1]), np.float32), np.zeros_like(a)
     for block in blocks:

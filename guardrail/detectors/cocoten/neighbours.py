@@ -1,4 +1,4 @@
-"""Which texts are near each other in the latent space of a corpus, and their vote on an unseen text."""
+"""Find the nearest texts in a corpus's latent space, and take their vote on an unseen text."""
 
 from functools import cached_property
 
@@ -11,15 +11,15 @@ _SIMILARITIES_AT_ONCE = 1_000_000
 
 
 def directions(embeddings: Floats) -> Floats:
-    """Rows of C as they are compared: signed square roots, scaled to length 1.
+    """Return rows of C in the form in which they are compared: signed square roots, scaled to length 1.
 
-    A much-copied template gets a component of its own. Without the root, that one coordinate would drown the rest.
+    A much-copied template gets a component of its own. Without the root, that one coordinate would dominate.
     """
     return unit_rows(np.sign(embeddings) * np.sqrt(np.abs(embeddings)))
 
 
 def nearest(queries: Floats, candidates: Floats, count: int) -> Integers:
-    """(queries, count): the candidates that have the highest cosine with each query. Both are directions."""
+    """Return (queries, count): the candidates with the highest cosine to each query. Both must be `directions`."""
     found = np.empty((len(queries), count), np.int64)
     step = max(1, _SIMILARITIES_AT_ONCE // len(candidates))
     for start in range(0, len(queries), step):
@@ -35,7 +35,7 @@ class CorpusScorer(CoCoTenScorer):
         return self.votes(point[None])[0]
 
     def votes(self, points: Floats) -> list[float]:
-        """For each folded-in text, the mean label of the nearest training texts."""
+        """Return, for each folded-in text, the mean label of the nearest training texts."""
         votes = self.scores[nearest(directions(points), self._voters, self.neighbours)].mean(axis=1)
         return list(map(float, np.where(points.any(axis=1), votes, NO_EVIDENCE)))
 

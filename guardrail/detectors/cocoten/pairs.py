@@ -10,7 +10,7 @@ import numpy as np
 from guardrail._utils.arrays import Floats, Integers
 from guardrail._utils.lazy import lazy_property
 
-_LONGEST_REMEMBERED = 64
+_MAX_CACHED_LENGTH = 64
 
 
 class Slice(NamedTuple):
@@ -21,7 +21,7 @@ class Slice(NamedTuple):
 
 
 class PairCounter:
-    """Counts the ordered pairs of words that share a window. Words outside the vocabulary are passed over.
+    """Counts the ordered pairs of words that share a window. Words outside the vocabulary are skipped.
 
     Args:
         vocabulary: The words that index the tensor.
@@ -36,18 +36,20 @@ class PairCounter:
         self.rarity = rarity
 
     def count(self, words: Sequence[str]) -> Slice:
+        """Return a text's slice, scaled to length 1 if the counter has weights."""
         first, second, values = self.tally(words)
         return Slice(first, second, values / self.length_of(values))
 
     def length_of(self, values: Floats) -> float:
-        """What the values of one slice are divided by."""
+        """Return the number by which a slice's values are divided."""
         return 1 if self.rarity is None else math.sqrt(values.dot(values)) or 1
 
     def tally(self, words: Sequence[str]) -> Slice:
-        """The slice, not yet scaled."""
+        """Return a text's slice before it is scaled."""
         known = np.array(self._known(words), np.int64)
-        earlier, later = (_short_places if len(known) <= _LONGEST_REMEMBERED else _places)(len(known), self.window)
-        cells, counts = _counted((known * self._size)[earlier] + known[later])
+        positions = _cached_pair_positions if len(known) <= _MAX_CACHED_LENGTH else _pair_positions
+        earlier, later = positions(len(known), self.window)
+        cells, counts = _unique_counts((known * self._size)[earlier] + known[later])
         first, second = np.divmod(cells, self._size)
         values = counts.astype(np.float32)
         if self.rarity is not None:
@@ -62,8 +64,8 @@ class PairCounter:
         return [index for index in map(self.indices.get, words) if index is not None]
 
 
-def _counted(cells: Integers) -> tuple[Integers, Integers]:
-    """As `np.unique` with counts, which for a short passage takes twice as long. It sorts `cells` in place."""
+def _unique_counts(cells: Integers) -> tuple[Integers, Integers]:
+    """Do what `np.unique` does with counts, in half the time for a short passage. This sorts `cells` in place."""
     cells.sort()
     is_edge = np.empty(len(cells) + 1, bool)
     is_edge[0] = is_edge[-1] = True
@@ -73,10 +75,10 @@ def _counted(cells: Integers) -> tuple[Integers, Integers]:
     return cells[starts], edges[1:] - starts
 
 
-def _places(count: int, window: int) -> tuple[Integers, Integers]:
-    """The positions of the earlier and the later word of every pair in a run of `count` words."""
+def _pair_positions(count: int, window: int) -> tuple[Integers, Integers]:
+    """Return the positions of the earlier and the later word of every pair in a run of `count` words."""
     later = np.arange(count)[:, None] + np.arange(1, window)
     return (later < count).nonzero()[0], later[later < count]
 
 
-_short_places = lru_cache(maxsize=512)(_places)
+_cached_pair_positions = lru_cache(maxsize=512)(_pair_positions)

@@ -31,10 +31,10 @@ class NeighbourGraph:
         self._neighbours = min(neighbours, len(self._landmarks) // 4 + 1)
 
     def propagate(self, labels: Integers) -> Floats:
-        """Each text's share of attack label, from 0 to 1. Labelled texts keep their label.
+        """Return each text's attack score, from 0 to 1. Labelled texts keep their label.
 
         This is label spreading (Zhou et al., 2004). scikit-learn's gives every label the same mass, so with a handful
-        of labels the commoner class takes the whole graph. Here the classes start level, and part as labels add up.
+        of labels the commoner class takes the whole graph. Here the classes start with similar masses.
         """
         labelled = labels != UNLABELLED
         if labelled.all():
@@ -54,7 +54,7 @@ class NeighbourGraph:
 
     @cached_property
     def _links(self) -> csr_array:
-        """Symmetric, and normalised by degree."""
+        """The symmetric adjacency matrix, normalised by degree."""
         points = directions(self._embeddings)
         count = min(self._neighbours + 1, len(self._landmarks))  # a landmark finds itself too
         sources = np.flatnonzero(self._has_direction).repeat(count)

@@ -12,7 +12,7 @@ NO_EVIDENCE = 0.5
 
 
 def gram_inverse(left: Floats, right: Floats) -> Floats:
-    """pinv((L'L) * (R'R)): what solves for one CP factor while the other two are held."""
+    """Return pinv((L'L) * (R'R)), which solves for one CP factor while the other two are fixed."""
     gram = (left.T @ left).astype(np.float64) * (right.T @ right)
     return np.linalg.pinv(gram, rcond=1e-6, hermitian=True).astype(np.float32)
 
@@ -47,7 +47,7 @@ class CoCoTenScorer:
         self._directions = aligned(unit_rows(points).T)
 
     def embed(self, words: Sequence[str]) -> Floats:
-        """The least-squares row of C: pinv((A'A) * (B'B)) v, where v_r sums X_ij A_ir B_jr."""
+        """Return a text's row of C by least squares: pinv((A'A) * (B'B)) v, where v_r sums X_ij A_ir B_jr."""
         first, second, values = self.counter.tally(words)
         loadings = self.first_factor.take(first, 0)
         loadings *= self.second_factor.take(second, 0)
@@ -55,7 +55,7 @@ class CoCoTenScorer:
         return point
 
     def vote(self, point: Floats) -> float:
-        """From 0 (benign) to 1 (attack): the mean label of the nearest training texts by cosine."""
+        """Return the mean label of the nearest training texts by cosine, from 0 (benign) to 1 (attack)."""
         if not np.count_nonzero(point):
             return NO_EVIDENCE
         nearest = point.dot(self._directions).argpartition(-self.neighbours)[-self.neighbours :]

@@ -1,7 +1,6 @@
-"""Label cases elsewhere: write them for a spreadsheet, a program or Label Studio, and take the labels back."""
+"""Export cases for a spreadsheet, a program or Label Studio, and import the labels."""
 
 from guardrail.review.exchange.exporting import Exported, Format, export_cases
-from guardrail.review.exchange.importing import Imported, import_labels
-from guardrail.review.exchange.marks import BadRowsError
+from guardrail.review.exchange.importing import BadRowsError, Imported, import_labels
 
 __all__ = ["BadRowsError", "Exported", "Format", "Imported", "export_cases", "import_labels"]

@@ -1,16 +1,18 @@
 """Write cases to a file."""
 
+import filecmp
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple, NoReturn, TextIO
 
 from guardrail._utils.arguments import named
 from guardrail.review.cases import Case
-from guardrail.review.exchange.drafts import drafting, require_free
 from guardrail.review.exchange.label_studio import write_tasks
 from guardrail.review.exchange.spreadsheet import DELIMITERS, write_csv
 
@@ -50,10 +52,17 @@ def export_cases(
         format: "csv", "jsonl" or "label-studio". By default as the suffix says: .csv or .tsv, .jsonl, or .json.
         delimiter: Of a CSV. Excel expects ";" where the decimal sign is a comma.
         overwrite: Replace files that exist. Otherwise they raise `FileExistsError`.
+
+    Returns:
+        The number of cases, and the files that were written.
+
+    Raises:
+        ValueError: If the format or the delimiter is unknown, or `path` is not a plain file.
+        OSError: If the folder cannot be written.
     """
     path, count = Path(path).expanduser(), 0
     format, delimiter = _settings(path, format, delimiter)
-    require_free(path, overwrite)
+    _require_free(path, overwrite)
     exported_at = datetime.now(UTC).isoformat()
 
     def counted() -> Iterator[Case]:
@@ -62,16 +71,16 @@ def export_cases(
             count += 1
             yield case
 
-    with drafting(path.parent, overwrite) as drafts:
+    with _staging(path.parent, overwrite) as staged:
         if format is Format.LABEL_STUDIO:
-            write_tasks(counted(), path, drafts, exported_at)
+            write_tasks(counted(), path, staged.open, exported_at)
         else:
-            with drafts.open(path) as file:
+            with staged.open(path) as file:
                 if format is Format.CSV:
                     write_csv(counted(), file, exported_at, delimiter)
                 else:
                     _write_json_lines(counted(), file, exported_at)
-    return Exported(count, tuple(drafts.by_path))
+    return Exported(count, tuple(staged.by_path))
 
 
 def _settings(path: Path, format: Format | str | None, delimiter: str | None) -> tuple[Format, str]:
@@ -85,8 +94,52 @@ def _settings(path: Path, format: Format | str | None, delimiter: str | None) ->
 
 
 def _write_json_lines(cases: Iterable[Case], file: TextIO, exported_at: str) -> None:
-    """Every field, exactly. JSON's escapes keep invisible characters in sight, and lone surrogates writable."""
+    """Write every field exactly. JSON's escapes keep invisible characters visible, and lone surrogates writable."""
     encode = json.JSONEncoder(default=datetime.isoformat).encode
     for case in cases:
         row = {"id": case.id, "label": ""} | case.model_dump() | {"label": case.label or "", "exported_at": exported_at}
         file.write(f"{encode(row)}\n")
+
+
+class _StagedFiles:
+    """Private temporary files, which are renamed into place together once all are complete."""
+
+    def __init__(self, scratch: Path, overwrite: bool) -> None:
+        self._scratch, self._overwrite = scratch, overwrite
+        self.by_path: dict[Path, Path] = {}
+
+    @contextmanager
+    def open(self, path: Path) -> Iterator[TextIO]:
+        """Open a temporary file for `path`, which must be in the folder given to `_staging`."""
+        self.by_path[path] = temporary = self._scratch / path.name
+        temporary.touch(0o600)
+        with temporary.open("w", encoding="utf-8", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+    def publish(self) -> None:
+        for path, temporary in self.by_path.items():
+            if not (path.is_file() and filecmp.cmp(path, temporary, shallow=False)):
+                _require_free(path, self._overwrite)
+        for path, temporary in self.by_path.items():
+            temporary.replace(path)
+
+
+@contextmanager
+def _staging(folder: Path, overwrite: bool) -> Iterator[_StagedFiles]:
+    """Stage files in `folder`, and publish them if the block raises nothing."""
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise OSError(f"{folder} is not a folder that you can write to")
+    with TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
+        staged = _StagedFiles(Path(scratch), overwrite)
+        yield staged
+        staged.publish()
+
+
+def _require_free(path: Path, overwrite: bool) -> None:
+    # Renaming over a link or a device, such as /dev/stdout, would destroy it.
+    if str(path) == "-" or path.is_symlink() or (path.exists() and not path.is_file()):
+        raise ValueError(f"{path} is not a plain file; name the file to write")
+    if path.exists() and path.stat().st_size and not overwrite:
+        raise FileExistsError(f"{path} exists, and may hold somebody's labels; choose another name, or use --overwrite")

@@ -1,4 +1,4 @@
-"""The review page: `server` runs it, `security` guards it, `api` answers it, and `static/` is what a browser gets."""
+"""The review page: `server` runs it, `security` checks requests, `api` answers them, and `static/` is the client."""
 
 from guardrail._utils.extras import needing
 

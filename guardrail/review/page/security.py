@@ -1,6 +1,6 @@
-"""Who may ask, and what a browser may do with the answer.
+"""Check each request's token, host and origin, and set the browser's security headers.
 
-The token travels in a header and never in a cookie, which a browser would also send to every other port of localhost.
+The token is sent in a header. A browser would send a cookie to every other port of localhost too.
 """
 
 import secrets

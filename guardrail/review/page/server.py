@@ -23,18 +23,29 @@ _LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Page:
+    """A running review page."""
+
     url: str
     token: str = field(repr=False)
     """A program sends it as `Authorization: Bearer`."""
 
     @property
     def link(self) -> str:
-        """For a browser, which sends a fragment to no server and puts it in no referrer."""
+        """The URL with the token, for a browser. The token is a fragment, so it reaches no server log or referrer."""
         return f"{self.url}/#{self.token}"
 
 
 def create_app(queue: ReviewQueue, *, token: str, reviewer: str | None = None) -> Starlette:
-    """The page as an ASGI application. Its decisions are recorded in the name of `reviewer`."""
+    """Return the page as an ASGI application.
+
+    Args:
+        queue: The queue to review.
+        token: The bearer token that every API request must carry.
+        reviewer: The name under which decisions are recorded.
+
+    Raises:
+        ValueError: If the token is empty.
+    """
     if not token:
         raise ValueError("the review page needs a token")
     mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, which browsers refuse for a module
@@ -47,7 +58,16 @@ def create_app(queue: ReviewQueue, *, token: str, reviewer: str | None = None) -
 
 @contextmanager
 def serving(queue: ReviewQueue, *, port: int = 0, reviewer: str | None = None) -> Iterator[Page]:
-    """Serve the page from a thread, with a new token, until the block ends. Port 0 takes a free one."""
+    """Serve the page on 127.0.0.1 from a thread, with a new token, until the block ends.
+
+    Args:
+        queue: The queue to review.
+        port: By default a free one.
+        reviewer: The name under which decisions are recorded.
+
+    Yields:
+        The page's URL and token.
+    """
     token = secrets.token_urlsafe(32)
     app = create_app(queue, token=token, reviewer=reviewer)
     # No access log: a search holds screened text.

@@ -1,7 +1,7 @@
 """Cases and decisions in SQLite or PostgreSQL.
 
-`database` opens transactions. Each job is a function of a connection: `admission`, `decisions`, `queries`, `removal`.
-All writers take one lock in turn, so each job can read and then write as if it were alone.
+`database` opens transactions. `admission`, `decisions`, `queries` and `removal` hold functions that take a connection.
+All writers share one lock, so each function can read and then write without a race.
 """
 
 from guardrail.review.store import admission, backends, database, decisions, queries, removal

@@ -1,132 +1,157 @@
-"""Add cases within the limits. An escalation takes the place of other cases, and never of another escalation."""
+"""Store cases within the limits, and evict others to make room for escalations."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, delete, insert, select, update
 
 from guardrail.review.cases import Case
 from guardrail.review.limits import Limits
-from guardrail.review.store import plain
-from guardrail.review.store.decisions import standing
-from guardrail.review.store.ledger import CHARGED, Ledger, keys_of, owners_of, shares_of
-from guardrail.review.store.removal import remove
-from guardrail.review.store.rows import Row, expiry_of, in_chunks, key_of, place_of, row_of
-from guardrail.review.store.schema import ORDER_OF_WORK, Stage, cases, decisions, senders
+from guardrail.review.store import raw_sql
+from guardrail.review.store.decisions import current_labels
+from guardrail.review.store.removal import flood_in, remove
+from guardrail.review.store.rows import Row, expiry_of, in_chunks, key_of, position_of, row_of
+from guardrail.review.store.schema import REVIEW_ORDER, Stage, cases, decisions, senders
+from guardrail.review.store.usage import STORE_KEY, USAGE_COLUMNS, Usage, keys_of, owners_of, shares_of
 from guardrail.verdict import Action, Label
 
-_MOST_SENDERS = 100  # a text that more people have sent is nobody's own
+_MAX_SENDERS = 100  # a text that more people have sent is not personal data
 _SPARE_SHARE = 0.001  # of a cap, freed beyond the need, so that not every escalation has to search for room
+_EVICTED_AT_ONCE = 200
+_LEAST_USEFUL_FIRST = [column.desc() for column in REVIEW_ORDER]
 
-_PLACED = cases.c["action", "distance", "cocoten_score", "count", "first_seen", "label", "decided_at"]
-_KNOWN = select(*CHARGED, *_PLACED).where(cases.c.id.in_(bindparam("ids", expanding=True)))
-_add = plain.Insert(cases)
+_POSITION = cases.c["action", "distance", "cocoten_score", "count", "first_seen", "label", "decided_at"]
+_KNOWN = select(*USAGE_COLUMNS, *_POSITION).where(cases.c.id.in_(bindparam("ids", expanding=True)))
+_add = raw_sql.Insert(cases)
 _COUNT_AGAIN = update(cases).where(cases.c.id == bindparam("case"))
 
 
 class Admission(NamedTuple):
+    """The outcome of storing one case."""
+
     is_stored: bool
     label: Label | None = None
-    """The standing decision on the text."""
+    """The current decision on the text."""
 
 
 def admit(connection: Connection, seen: Sequence[Case], limits: Limits, dropped: int = 0) -> dict[str, Admission]:
-    """Store each sighting, or count it on its case. `dropped` were lost before they got here."""
+    """Store each sighting, or count it on its existing case, and return the outcomes by id.
+
+    `dropped` is the number of cases that the caller has lost, to be added to the store's count.
+    """
     sightings: dict[str, list[Case]] = defaultdict(list)
     for case in seen:
         sightings[case.id].append(case)
-    ledger = Ledger(connection)
-    ledger.lost["dropped"] = dropped
+    usage = Usage(connection)
+    usage.lost["dropped"] = dropped
     outcomes: dict[str, Admission] = {}
     for ids in in_chunks(list(sightings)):
-        outcomes |= _Intake(connection, ledger, limits).take({id_: sightings[id_] for id_ in ids})
-    ledger.save()
+        outcomes |= _Chunk(connection, usage, limits).take({id_: sightings[id_] for id_ in ids})
+    usage.save()
     return outcomes
 
 
-class _Intake(NamedTuple):
+class _Chunk(NamedTuple):
+    """Admits as many cases as fit in one SQL statement."""
+
     connection: Connection
-    ledger: Ledger
+    usage: Usage
     limits: Limits
 
     def take(self, sightings: dict[str, list[Case]]) -> dict[str, Admission]:
         known, decided = self._look_up(tuple(sightings))
         candidates = [
-            row_of(_as_one(seen, known.get(id_), decided.get(id_)), self.limits.lifetime)
+            row_of(_combined(seen, known.get(id_), decided.get(id_)), self.limits.lifetime)
             for id_, seen in sightings.items()
             if id_ not in known or (known[id_]["stage"] == Stage.NOTED and any(map(_is_escalated, seen)))
         ]
-        self.ledger.read(key for row in candidates for key in keys_of(row))
+        self.usage.read(key for row in candidates for key in keys_of(row))
         candidates.sort(key=lambda row: row["stage"])
-        added = {row["id"]: row for row in candidates if self._makes_room(row, spare=sightings)}
+        added = {row["id"]: row for row in candidates if self._reserve(row, protected=sightings)}
 
         # A case that is now escalated replaces its old row, which has too little of the text to approve it by.
         if replaced := [known[id_] for id_ in added if id_ in known]:
             self.connection.execute(delete(cases).where(cases.c.id.in_([row["id"] for row in replaced])))
-            self.ledger.refund(replaced)
+            self.usage.refund(replaced)
         if added:
             _add(self.connection, list(added.values()))
         if repeats := [self._repeat(row, sightings[id_]) for id_, row in known.items() if id_ not in added]:
             self.connection.execute(_COUNT_AGAIN, repeats)
 
         stored: dict[str, Row] = {**known, **added}
-        self._note_senders(sightings, stored, known)
+        self._record_senders(sightings, stored, known)
         outcomes = {id_: Admission(True, row["label"] and Label(row["label"])) for id_, row in stored.items()}
         return outcomes | {row["id"]: Admission(False, row["label"]) for row in candidates if row["id"] not in added}
 
     def _look_up(self, ids: tuple[str, ...]) -> tuple[dict[str, Row], dict[str, dict[str, Any]]]:
-        """The stored cases, and the standing decisions on the other texts. Most texts have neither."""
-        among = f"IN ({plain.marks(ids)})"
+        """Return the stored cases, and the decisions on the other texts. Most texts have neither."""
+        among = f"IN ({raw_sql.placeholders(ids)})"
         sql = f"SELECT id FROM {cases.name} WHERE id {among}"
         sql += f" UNION ALL SELECT case_id FROM {decisions.name} WHERE case_id {among}"
-        if not (met := list({id_ for (id_,) in plain.run(self.connection, sql, ids + ids)})):
+        if not (seen_before := list({id_ for (id_,) in raw_sql.run(self.connection, sql, ids + ids)})):
             return {}, {}
-        known: dict[str, Row] = {row["id"]: row for row in self.connection.execute(_KNOWN, {"ids": met}).mappings()}
-        return known, standing(self.connection, [id_ for id_ in met if id_ not in known])
+        known: dict[str, Row] = {
+            row["id"]: row for row in self.connection.execute(_KNOWN, {"ids": seen_before}).mappings()
+        }
+        return known, current_labels(self.connection, [id_ for id_ in seen_before if id_ not in known])
 
-    def _makes_room(self, row: Row, spare: Collection[str]) -> bool:
-        """Charge the case to its accounts if it fits them, or count it as lost. Cases in `spare` keep their room."""
-        limits, size, is_escalated = self.limits, row["size"], row["stage"] == Stage.ESCALATED
+    def _reserve(self, row: Row, protected: Collection[str]) -> bool:
+        """Charge a case to its accounts and return True, or count it as lost. Cases in `protected` are not evicted."""
+        limits, is_escalated = self.limits, row["stage"] == Stage.ESCALATED
         caps = dict(zip(owners_of(row), (limits.store_bytes, limits.scope_bytes, limits.subject_bytes), strict=False))
-
-        def taken(key: int) -> int:
-            return self.ledger[key].escalated + (0 if is_escalated else self.ledger[key].noted)
-
-        fits = row["stage"] == Stage.DECIDED or (
-            all(taken(key) + size <= cap for key, cap in caps.items())
-            # The last case may overrun a share, so that however small the share, one case fits.
-            and all(taken(key) < limits.shares[kind] for kind, key in shares_of(row).items())
-        )
-        if not fits or size > limits.case_bytes:
-            self.ledger.lost["refused" if is_escalated else "dropped"] += 1
+        if row["size"] > limits.case_bytes or not (row["stage"] == Stage.DECIDED or self._fits(row, caps, protected)):
+            self.usage.lost["refused" if is_escalated else "dropped"] += 1
             return False
-        self.ledger.charge([row])
+        self.usage.charge([row])
         if is_escalated:
             for depth, (key, cap) in reversed(list(enumerate(caps.items()))):  # the sender's own cases go first
-                if (excess := self.ledger[key].escalated + self.ledger[key].noted - cap) > 0:
+                if (excess := self.usage[key].escalated + self.usage[key].noted - cap) > 0:
                     owners = {name: row[name] for name in ("scope_key", "subject_key")[:depth]}
-                    self._evict(owners, excess + int(cap * _SPARE_SHARE), spare)
+                    query = select(*USAGE_COLUMNS).filter_by(stage=Stage.NOTED, **owners).order_by(*_LEAST_USEFUL_FIRST)
+                    self.usage.lost["dropped"] += self._evict(query, excess, cap, protected)
         return True
 
-    def _evict(self, owners: dict[str, int], size: int, spare: Collection[str]) -> None:
-        """Drop `size` bytes of the owners' cases that were not escalated, those that teach least first."""
-        query = select(*CHARGED).filter_by(stage=Stage.NOTED, **owners).order_by(*(c.desc() for c in ORDER_OF_WORK))
-        while size > 0 and (rows := self.connection.execute(query.where(cases.c.id.not_in(spare)).limit(200)).all()):
+    def _fits(self, row: Row, caps: dict[int, int], protected: Collection[str]) -> bool:
+        """Return whether a pending case fits its accounts. For an escalation, part of a flood may be evicted."""
+        is_escalated = row["stage"] == Stage.ESCALATED
+
+        def taken(key: int) -> int:
+            return self.usage[key].escalated + (0 if is_escalated else self.usage[key].noted)
+
+        # The last case may overrun a share, so that however small the share, one case fits.
+        if any(taken(key) >= self.limits.shares[kind] for kind, key in shares_of(row).items()):
+            return False
+        for key, cap in reversed(caps.items()):
+            if (excess := taken(key) + row["size"] - cap) > 0:
+                if not is_escalated or key not in (STORE_KEY, row["scope_key"]):
+                    return False
+                if (flood := flood_in(self.connection, None if key == STORE_KEY else key)) is not None:
+                    self.usage.lost["refused"] += self._evict(flood, excess, cap, protected)
+                if taken(key) + row["size"] > cap:
+                    return False
+        return True
+
+    def _evict(self, query: Select[*tuple[Any, ...]], excess: int, cap: int, protected: Collection[str]) -> int:
+        """Delete the query's first cases, until a little more than `excess` bytes are free. Return how many."""
+        size, count = excess + int(cap * _SPARE_SHARE), 0
+        query = query.where(cases.c.id.not_in(protected)).limit(_EVICTED_AT_ONCE)
+        while size > 0 and (rows := self.connection.execute(query).all()):
             evicted = []
             for row in rows:
                 if size > 0:
                     evicted.append(row._mapping)
                     size -= row.size
-            remove(self.connection, self.ledger, evicted)
-            self.ledger.lost["dropped"] += len(evicted)
+            remove(self.connection, self.usage, evicted)
+            count += len(evicted)
+        return count
 
     def _repeat(self, row: Row, seen: list[Case]) -> dict[str, Any]:
         count, last_seen = row["count"] + sum(case.count for case in seen), seen[-1].last_seen
         changes = {"count": count, "last_seen": last_seen, "expires_at": expiry_of(last_seen, self.limits.lifetime)}
-        return changes | {"case": row["id"], "turn": place_of({**row, "count": count})["turn"]}
+        return changes | {"case": row["id"], "turn": position_of({**row, "count": count})["turn"]}
 
-    def _note_senders(self, sightings: dict[str, list[Case]], stored: dict[str, Row], before: dict[str, Any]) -> None:
+    def _record_senders(self, sightings: dict[str, list[Case]], stored: dict[str, Row], before: dict[str, Any]) -> None:
         others: dict[str, set[int]] = {}
         for id_, row in stored.items():
             keys = {key_of("subject", case.subject) for case in sightings[id_] if case.subject is not None}
@@ -140,7 +165,7 @@ class _Intake(NamedTuple):
         new = [
             {"case_id": id_, "subject_key": key}
             for id_, keys in others.items()
-            for key in list(keys - noted[id_])[: _MOST_SENDERS - len(noted[id_])]
+            for key in list(keys - noted[id_])[: _MAX_SENDERS - len(noted[id_])]
         ]
         if new:
             self.connection.execute(insert(senders), new)
@@ -150,8 +175,8 @@ def _is_escalated(case: Case) -> bool:
     return case.action is Action.ESCALATE
 
 
-def _as_one(seen: list[Case], old: Row | None, decision: Row | None) -> Case:
-    """The first escalated sighting, else the first, with all of them counted."""
+def _combined(seen: list[Case], old: Row | None, decision: Row | None) -> Case:
+    """Return the first escalated sighting, or else the first, with the count of all of them."""
     case = next(filter(_is_escalated, seen), seen[0])
     if len(seen) == 1 and not (old or decision):
         return case

@@ -1,4 +1,4 @@
-"""The little that differs between SQLite and PostgreSQL."""
+"""What differs between SQLite and PostgreSQL."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from guardrail._utils.extras import needing
-from guardrail.review.store import plain
+from guardrail.review.store import raw_sql
 
 LOCK_WAIT_SECONDS = 5.0
 _NOT_WIPED = "the cases are deleted, but a reader keeps their text on the disk; purge again when it has ended"
@@ -29,20 +29,20 @@ class Backend(Protocol):
     def connect(self) -> Connection: ...
 
     def has_moved(self) -> bool:
-        """Whether open connections lead to a store that is no longer the one at this location."""
+        """Return whether open connections lead to a store that is no longer at this location."""
 
-    def take_turn(self, connection: Connection) -> None:
-        """Begin a transaction that no other writer runs beside."""
+    def begin_write(self, connection: Connection) -> None:
+        """Take the writers' lock, until the transaction ends."""
 
     def is_busy(self, error: OperationalError) -> bool:
-        """Whether the error says that the wait for a turn was too long."""
+        """Return whether the error is a timeout on the writers' lock."""
 
     def wipe_deleted(self, connection: Connection) -> None:
-        """Clear the space in which deleted rows can still be read."""
+        """Overwrite the disk space in which deleted rows can still be read."""
 
 
 def backend_for(location: Path | str) -> Backend:
-    """From a path or a URL."""
+    """Return the backend for a path or a URL. Raise `ValueError` for any other database."""
     if isinstance(location, Path):
         return SQLite(location)
     with suppress(ArgumentError, ValueError):
@@ -64,7 +64,7 @@ class SQLite:
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
             poolclass=NullPool,
-            hide_parameters=True,  # they are screened text
+            hide_parameters=True,  # they hold users' text
             connect_args={"timeout": LOCK_WAIT_SECONDS, "check_same_thread": False},
         )
 
@@ -77,7 +77,7 @@ class SQLite:
         connection = self._engine.connect()
         try:
             # Readers then never wait, and a commit outlives a killed process without the cost of a disk flush.
-            self._insist(connection, "PRAGMA journal_mode=WAL")
+            self._retry_while_busy(connection, "PRAGMA journal_mode=WAL")
             connection.exec_driver_sql("PRAGMA synchronous=NORMAL")
             connection.commit()
         except BaseException:
@@ -90,8 +90,8 @@ class SQLite:
             return self._file is None or not os.path.samestat(self._file, self._path.stat())
         return True
 
-    def take_turn(self, connection: Connection) -> None:
-        plain.run(connection, "BEGIN IMMEDIATE")
+    def begin_write(self, connection: Connection) -> None:
+        raw_sql.run(connection, "BEGIN IMMEDIATE")
 
     def is_busy(self, error: OperationalError) -> bool:
         return getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
@@ -101,8 +101,8 @@ class SQLite:
         if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
             raise OSError(_NOT_WIPED)
 
-    def _insist(self, connection: Connection, statement: str) -> None:
-        """For a statement at which SQLite does not wait for a lock."""
+    def _retry_while_busy(self, connection: Connection, statement: str) -> None:
+        """Run a statement for which SQLite itself does not wait for a lock."""
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while True:
             try:
@@ -119,20 +119,20 @@ class PostgreSQL:
         url, self.name = _parsed(location)
         wait = round(LOCK_WAIT_SECONDS) or 1
         # A server that has gone silent must fail a check, not hang it. The URL's own settings win.
-        patience = {
+        timeouts = {
             "connect_timeout": wait,
             "keepalives_idle": wait,
             "keepalives_interval": 1,
             "tcp_user_timeout": 2_000 * wait,
         }
         # The driver returns bytes from a database in SQL_ASCII, unless it is given an encoding.
-        query = {name: str(value) for name, value in patience.items()} | {"client_encoding": "utf8", **url.query}
+        query = {name: str(value) for name, value in timeouts.items()} | {"client_encoding": "utf8", **url.query}
         with needing("postgres"):
             self._engine = create_engine(
                 url.set(drivername="postgresql+psycopg", query=query),
                 poolclass=NullPool,
                 hide_parameters=True,
-                isolation_level="READ COMMITTED",  # a writer must see what was written while it waited for its turn
+                isolation_level="READ COMMITTED",  # a writer must see what was written while it waited for the lock
                 connect_args={"prepare_threshold": None},  # behind a pooler, each transaction may get another session
             )
 
@@ -142,8 +142,8 @@ class PostgreSQL:
     def has_moved(self) -> bool:
         return False
 
-    def take_turn(self, connection: Connection) -> None:
-        # Local to the transaction, to suit a pooler. The second keeps a frozen replica from holding the turn for ever.
+    def begin_write(self, connection: Connection) -> None:
+        # Both settings are local, to suit a pooler. The second keeps a frozen replica from holding the lock for ever.
         wait = round(1_000 * LOCK_WAIT_SECONDS)
         connection.exec_driver_sql(
             f"SELECT set_config('lock_timeout', '{wait}', true), "
@@ -161,7 +161,7 @@ class PostgreSQL:
             for table in ("guardrail_cases", "guardrail_senders", "guardrail_decisions"):
                 with connection.begin():
                     connection.exec_driver_sql("SET LOCAL lock_timeout = '1s'")  # escalations line up behind this wait
-                    [(index,)] = plain.run(connection, primary_key, [table])
+                    [(index,)] = raw_sql.run(connection, primary_key, [table])
                     connection.exec_driver_sql(f"CLUSTER {table} USING {index}")
         except DBAPIError as error:
             if message := {"55P03": _NOT_WIPED, "42501": _NOT_OWNER}.get(getattr(error.orig, "sqlstate", "")):
@@ -170,7 +170,7 @@ class PostgreSQL:
 
 
 def _parsed(location: str) -> tuple[URL, str]:
-    """The URL and its name. SQLAlchemy takes a list of hosts only in the query."""
+    """Return the URL, and a name for it with no password. SQLAlchemy takes a list of hosts only in the query."""
     several = _SEVERAL_HOSTS.fullmatch(location)
     url = make_url(several.expand(r"\1\3") if several else location)
     name = url.set(host=several and "HOSTS", query={}).render_as_string(hide_password=True)

@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from guardrail.review.cases import QueueError
-from guardrail.review.store import plain, schema
+from guardrail.review.store import raw_sql, schema
 from guardrail.review.store.backends import Backend
-from guardrail.review.store.migrations import bring_up_to_date
+from guardrail.review.store.migrations import migrate
 
 logger = logging.getLogger("guardrail")
 
@@ -27,34 +27,34 @@ class Database:
     @contextmanager
     def transaction(self, *, writes: bool) -> Iterator[Connection]:
         try:
-            with self._naming_failures():
+            with self._as_queue_errors():
                 connection = self._resume(writes) or self._begin(self._open(), writes)
                 yield connection
                 connection.commit()
         except BaseException:
-            self.close()  # which rolls back. Whatever state it was left in, the next call starts afresh.
+            self.close()  # roll back, and let the next call start on a new connection
             raise
 
     @contextmanager
-    def apart(self) -> Iterator[Connection]:
-        """A connection of its own, for long work that the rest of the process must not wait for."""
-        with self._naming_failures(), self.backend.connect() as connection:
+    def separate_connection(self) -> Iterator[Connection]:
+        """Open another connection, for long work that the rest of the process must not wait for."""
+        with self._as_queue_errors(), self.backend.connect() as connection:
             yield connection
 
     def close(self) -> None:
-        """The next call connects again."""
+        """Disconnect, and roll back any transaction. The next transaction connects again."""
         connection, self._connection = self._connection, None
         if connection is not None:
             with suppress(SQLAlchemyError):
                 connection.close()
 
-    def note_loss(self, what: str) -> None:
+    def report_loss(self, what: str) -> None:
         if (message := f"the review queue at {self.backend.name} {what}") != self.data_loss:
             self.data_loss = message
             logger.error("%s. Restore it from a backup, or its texts must be decided again.", message)
 
     def _resume(self, writes: bool) -> Connection | None:
-        """Begin on the open connection, unless it was dropped while idle or leads to a deleted file."""
+        """Begin on the open connection. Return None if it was dropped while idle, or leads to a deleted file."""
         if self._connection and not self.backend.has_moved():
             try:
                 return self._begin(self._connection, writes)
@@ -67,21 +67,21 @@ class Database:
     def _begin(self, connection: Connection, writes: bool) -> Connection:
         connection.begin()
         if writes:
-            self.backend.take_turn(connection)
+            self.backend.begin_write(connection)
         else:
-            plain.run(connection, "SELECT 1")  # to meet a dropped connection while it is still safe to start again
+            raw_sql.run(connection, "SELECT 1")  # detect a dropped connection while it is still safe to retry
         return connection
 
     def _open(self) -> Connection:
         self._connection = connection = self.backend.connect()
-        fixed_id = bring_up_to_date(connection, self.backend)[: schema.FIXED_ID_CHARACTERS]
+        fixed_id = migrate(connection, self.backend)[: schema.FIXED_ID_CHARACTERS]
         if self._fixed_id not in (None, fixed_id):
-            self.note_loss("was deleted or replaced, with its cases and decisions")
+            self.report_loss("was deleted or replaced, with its cases and decisions")
         self._fixed_id = fixed_id
         return connection
 
     @contextmanager
-    def _naming_failures(self) -> Iterator[None]:
+    def _as_queue_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, SQLAlchemyError) as error:

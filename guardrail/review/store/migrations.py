@@ -1,4 +1,4 @@
-"""Make a store, or bring an older one up to date, in one transaction. Replicas that start together take turns."""
+"""Create a store, or migrate an older one, in one transaction. Replicas that start together wait for each other."""
 
 import time
 from uuid import uuid4
@@ -7,11 +7,11 @@ from sqlalchemy import Connection, LargeBinary, column, delete, insert, inspect,
 from sqlalchemy.exc import OperationalError
 
 from guardrail.review.cases import Case, Decision, QueueError
-from guardrail.review.store import plain, schema
+from guardrail.review.store import raw_sql, schema
 from guardrail.review.store.backends import Backend
 from guardrail.review.store.decisions import record
-from guardrail.review.store.ledger import CHARGED, Ledger
 from guardrail.review.store.rows import row_of
+from guardrail.review.store.usage import USAGE_COLUMNS, Usage
 
 _LONGEST_MIGRATION_SECONDS = 300
 _FORMAT_1_CASE = """id text digest channel scope source subject action cause zone distance cocoten_score model count
@@ -19,13 +19,13 @@ _FORMAT_1_CASE = """id text digest channel scope source subject action cause zon
 _FORMAT_1_DECISION = "case_id scope label reviewer decided_at".split()
 
 
-def bring_up_to_date(connection: Connection, backend: Backend) -> str:
-    """Returns the store's id."""
+def migrate(connection: Connection, backend: Backend) -> str:
+    """Bring the store to the current format, and return its id. Raise `QueueError` if it is newer."""
     deadline = time.monotonic() + _LONGEST_MIGRATION_SECONDS
     while (version := _version(connection, backend)) != schema.VERSION:
         connection.rollback()
         try:
-            backend.take_turn(connection)
+            backend.begin_write(connection)
         except OperationalError as error:
             # Another replica may be migrating a large store, which takes longer than a write waits.
             if not (version and backend.is_busy(error) and time.monotonic() < deadline):
@@ -39,14 +39,14 @@ def bring_up_to_date(connection: Connection, backend: Backend) -> str:
                 _from_format_1(connection)
             case 2:
                 _from_format_2(connection)
-    [(store_id,)] = plain.run(connection, f"SELECT store_id FROM {schema.schema_version.name}")
+    [(store_id,)] = raw_sql.run(connection, f"SELECT store_id FROM {schema.schema_version.name}")
     connection.commit()
     return str(store_id)
 
 
 def _version(connection: Connection, backend: Backend) -> int:
-    """0 for an empty store."""
-    # By a query of the catalogue: PostgreSQL's cached look-up by name may not yet know of another replica's table.
+    """Return the store's format, or 0 if it has no tables."""
+    # Query the catalogue: PostgreSQL's cached look-up by name may not yet know of another replica's table.
     if schema.schema_version.name not in inspect(connection).get_table_names():
         return 0
     version: int | None = connection.scalar(select(schema.schema_version.c.version))
@@ -63,7 +63,7 @@ def _version(connection: Connection, backend: Backend) -> int:
 def _create(connection: Connection) -> None:
     schema.metadata.create_all(connection)
     if connection.dialect.name == "postgresql":
-        # Or its planner would keep samples of the texts and names, which no purge reaches.
+        # Otherwise its planner keeps samples of the texts and names, which a purge cannot reach.
         for each in (*schema.cases.c, *schema.decisions.c):
             if isinstance(each.type, schema.AnyText | LargeBinary):
                 connection.exec_driver_sql(f'ALTER TABLE {each.table.name} ALTER "{each.name}" SET STATISTICS 0')
@@ -73,19 +73,19 @@ def _create(connection: Connection) -> None:
 
 
 def _from_format_1(connection: Connection) -> None:
-    """Everything is kept, whatever the limits, and does not expire unless it is seen again."""
+    """Copy every case, whatever the limits. None expires unless it is seen again."""
     connection.exec_driver_sql("DROP INDEX ix_guardrail_decisions_case_id")
     connection.exec_driver_sql("ALTER TABLE guardrail_cases RENAME TO old_cases")
     connection.exec_driver_sql("ALTER TABLE guardrail_decisions RENAME TO old_decisions")
     _create(connection)
 
     old_cases = table("old_cases", *(column(name, schema.cases.c[name].type) for name in _FORMAT_1_CASE))
-    ledger = Ledger(connection)
+    usage = Usage(connection)
     for chunk in connection.execute(select(old_cases)).mappings().partitions(500):
         rows = [row_of(Case(**fields), lifetime=None) for fields in chunk]
         connection.execute(insert(schema.cases), rows)
-        ledger.charge(rows)
-    ledger.save()
+        usage.charge(rows)
+    usage.save()
 
     old = table("old_decisions", *(column(name, schema.decisions.c[name].type) for name in _FORMAT_1_DECISION))
     for chunk in connection.execute(select(old).order_by(column("number"))).mappings().partitions(500):
@@ -95,11 +95,11 @@ def _from_format_1(connection: Connection) -> None:
 
 
 def _from_format_2(connection: Connection) -> None:
-    """The tables are the same, but format 2 has no accounts for sources, threads and large cases."""
+    """Recompute the accounts. Format 2 has the same tables, but no accounts for sources, threads and large cases."""
     connection.execute(delete(schema.accounts))
-    ledger = Ledger(connection)
-    pending = select(*CHARGED).where(schema.cases.c.stage < schema.Stage.DECIDED)
+    usage = Usage(connection)
+    pending = select(*USAGE_COLUMNS).where(schema.cases.c.stage < schema.Stage.DECIDED)
     for chunk in connection.execute(pending).mappings().partitions(500):
-        ledger.charge(chunk)
-    ledger.save()
+        usage.charge(chunk)
+    usage.save()
     connection.execute(update(schema.schema_version).values(version=schema.VERSION))

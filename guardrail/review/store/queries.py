@@ -1,4 +1,4 @@
-"""Read cases, in the order of work."""
+"""Read cases in review order, and count them."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,20 +10,21 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, LargeBinary, cast,
 from guardrail.channels import Channel
 from guardrail.detectors.ldt.zones import Zone
 from guardrail.review.cases import Case, Selection
-from guardrail.review.grouping import Sketch
+from guardrail.review.grouping import GroupingKey
 from guardrail.review.limits import CASE_OVERHEAD, Limits
-from guardrail.review.store.ledger import STORE_KEY, Ledger
+from guardrail.review.store.removal import flood_in
 from guardrail.review.store.rows import WHOLE_CASES, case_of, ids_in_chunks, key_of
-from guardrail.review.store.schema import ORDER_OF_WORK, AnyText, Stage, cases, losses, probe, senders
+from guardrail.review.store.schema import REVIEW_ORDER, AnyText, Stage, cases, losses, probe, senders
+from guardrail.review.store.usage import STORE_KEY, Usage
 
 _DAY_SECONDS = 86_400
-_SKETCH_BYTES = 1_000
+_OPENING_BYTES = 1_000
 _PROBE_BYTES = 32_000  # about the pages that one new case touches
 
 
 class Tally(NamedTuple):
     day: date
-    """On which the cases were first seen, in UTC."""
+    """The day on which the cases were first seen, in UTC."""
     zone: Zone
     channel: Channel
     cases: int
@@ -35,12 +36,12 @@ def by_id(connection: Connection, ids: Sequence[str]) -> dict[str, Case]:
 
 
 def page(connection: Connection, selection: Selection, limit: int | None, offset: int) -> list[Case]:
-    query = WHOLE_CASES.where(_among_first(connection, selection, limit, offset)).order_by(*ORDER_OF_WORK)
+    query = WHOLE_CASES.where(_among_first(connection, selection, limit, offset)).order_by(*REVIEW_ORDER)
     return list(map(case_of, connection.execute(query)))
 
 
 def stream(connection: Connection, selection: Selection) -> Iterator[Case]:
-    query = WHOLE_CASES.where(*_conditions(connection, selection)).order_by(*ORDER_OF_WORK)
+    query = WHOLE_CASES.where(*_conditions(connection, selection)).order_by(*REVIEW_ORDER)
     with connection.execute(query.execution_options(yield_per=200)) as rows:
         yield from map(case_of, rows)
 
@@ -60,11 +61,11 @@ def tallies(connection: Connection, selection: Selection) -> list[Tally]:
     ]
 
 
-def sketches(connection: Connection, selection: Selection, limit: int) -> list[Sketch]:
-    opening = func.substr(cases.c.text, 1, _SKETCH_BYTES, type_=LargeBinary)
+def grouping_keys(connection: Connection, selection: Selection, limit: int) -> list[GroupingKey]:
+    opening = func.substr(cases.c.text, 1, _OPENING_BYTES, type_=LargeBinary)
     query = select(*cases.c["id", "scope_key", "channel", "model", "point"], opening)
-    rows = connection.execute(query.where(_among_first(connection, selection, limit, 0)).order_by(*ORDER_OF_WORK))
-    return [Sketch(id_, tuple(space), point, opening or b"") for id_, *space, point, opening in rows]
+    rows = connection.execute(query.where(_among_first(connection, selection, limit, 0)).order_by(*REVIEW_ORDER))
+    return [GroupingKey(id_, tuple(space), point, opening or b"") for id_, *space, point, opening in rows]
 
 
 def write_probe(connection: Connection) -> None:
@@ -73,33 +74,34 @@ def write_probe(connection: Connection) -> None:
 
 
 def has_lost_cases(connection: Connection) -> bool:
-    """Whether bytes are charged for pending cases, and there are none. It needs the writers' lock."""
-    ledger = Ledger(connection)
-    ledger.read([STORE_KEY])
+    """Return whether bytes are counted for pending cases, but there are none. The caller holds the writers' lock."""
+    usage = Usage(connection)
+    usage.read([STORE_KEY])
     pending = select(cases.c.id).where(cases.c.stage < Stage.DECIDED).limit(1)
-    return ledger[STORE_KEY].is_stored and connection.scalar(pending) is None
+    return usage[STORE_KEY].is_stored and connection.scalar(pending) is None
 
 
 def totals(connection: Connection, limits: Limits) -> tuple[dict[str, int], bool]:
-    """The store's part of a `QueueHealth`, and whether escalations have all but filled it."""
+    """Return the store's part of a `QueueHealth`, and whether the store is too full for another escalation."""
     # An application with no tenants has one scope, whose cap is then the one that it meets.
     caps = {STORE_KEY: limits.store_bytes, key_of("scope", None): limits.scope_bytes}
-    ledger = Ledger(connection)
-    ledger.read(caps)
+    usage = Usage(connection)
+    usage.read(caps)
     pending = select(cases.c.stage, func.count()).where(cases.c.stage < Stage.DECIDED).group_by(cases.c.stage)
     counts = {stage: found for stage, found in connection.execute(pending)}  # noqa: C416 (a result has `keys`)
     figures = {
         "pending": sum(counts.values()),
         "escalated": counts.get(Stage.ESCALATED, 0),
-        "pending_bytes": ledger[STORE_KEY].escalated + ledger[STORE_KEY].noted,
+        "pending_bytes": usage[STORE_KEY].escalated + usage[STORE_KEY].noted,
         **connection.execute(select(losses)).mappings().one(),
     }
-    return figures, any(ledger[key].escalated + 2 * CASE_OVERHEAD > cap for key, cap in caps.items())
+    full = [key for key, cap in caps.items() if usage[key].escalated + 2 * CASE_OVERHEAD > cap]
+    return figures, any(flood_in(connection, None if key == STORE_KEY else key) is None for key in full)
 
 
 def _among_first(connection: Connection, selection: Selection, limit: int | None, offset: int) -> ColumnElement[bool]:
-    """Found in the index alone, so that the cases before `offset` are not read."""
-    ids = select(cases.c.id).where(*_conditions(connection, selection)).order_by(*ORDER_OF_WORK)
+    """Return a condition for one page. It uses only the index, so the cases before `offset` are not read."""
+    ids = select(cases.c.id).where(*_conditions(connection, selection)).order_by(*REVIEW_ORDER)
     return cases.c.id.in_(ids.limit(limit).offset(offset).correlate(None))
 
 

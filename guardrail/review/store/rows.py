@@ -1,4 +1,4 @@
-"""Between a case and its row."""
+"""Convert between cases and rows."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from guardrail.verdict import Action
 Row = Mapping[Any, Any]
 T = TypeVar("T")
 
-_AT_ONCE = 400  # an old SQLite takes 999 values in a statement, and one statement has each id twice
+_CHUNK_SIZE = 400  # an old SQLite takes 999 values in a statement, and one statement has each id twice
 _FIELDS = [name for name in Case.model_fields if name in cases.c]
 _SIZED = "text", "scope", "source", "subject", "thread", "run"
 WHOLE_CASES = select(*cases.c[*_FIELDS, "marks"])
@@ -31,7 +31,7 @@ def row_of(case: Case, lifetime: timedelta | None) -> dict[str, Any]:
     row = {name: fields[name] for name in _FIELDS}
     return (
         row
-        | place_of(row)
+        | position_of(row)
         | {
             "marks": json.dumps([passages, tokens], separators=(",", ":")),
             "size": CASE_OVERHEAD + len("".join(row[name] or "" for name in _SIZED).encode("utf-8", "surrogatepass")),
@@ -44,7 +44,7 @@ def row_of(case: Case, lifetime: timedelta | None) -> dict[str, Any]:
 
 
 def case_of(row: Sequence[Any]) -> Case:
-    """From a row of `WHOLE_CASES`."""
+    """Return the case in a row of `WHOLE_CASES`."""
     *values, marks = row
     passages, tokens = json.loads(marks)
     fields = dict(zip(_FIELDS, values, strict=True))
@@ -53,30 +53,31 @@ def case_of(row: Sequence[Any]) -> Case:
     return Case.model_validate(fields)
 
 
-def place_of(row: Row) -> dict[str, Any]:
-    """A case's stage and turn. Pending cases that teach most come first, and of decided ones the latest."""
+def position_of(row: Row) -> dict[str, Any]:
+    """Return a case's place in review order: the most informative pending cases first, and the latest decided ones."""
     if row["label"]:
         return {"stage": Stage.DECIDED, "turn": -row["decided_at"].timestamp()}
     closeness = 1 / (1 + abs(row["distance"]))
     disagreement = abs(row["cocoten_score"] - (row["distance"] > 0))  # between the two methods
-    teaches = (closeness + disagreement) * (1 + math.log10(row["count"]))
-    return {"stage": Stage.ESCALATED if row["action"] == Action.ESCALATE else Stage.NOTED, "turn": -teaches}
+    value = (closeness + disagreement) * (1 + math.log10(row["count"]))
+    return {"stage": Stage.ESCALATED if row["action"] == Action.ESCALATE else Stage.NOTED, "turn": -value}
 
 
 def expiry_of(last_seen: datetime, lifetime: timedelta | None) -> datetime | None:
-    """Kept with the case, so that a reviewer's command, which has the default limits, shortens no life."""
+    """Return when a case expires. It is stored, so that a process with other limits does not shorten the lifetime."""
     return None if lifetime is None else last_seen + lifetime
 
 
 @lru_cache(maxsize=1024)
 def key_of(kind: str, name: str | None) -> int:
+    """Return the 64-bit hash that stands for a name in the indexes and the accounts."""
     return int.from_bytes(hashlib.blake2b(json.dumps([kind, name]).encode(), digest_size=8).digest(), signed=True)
 
 
 def in_chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))
+    return (items[start : start + _CHUNK_SIZE] for start in range(0, len(items), _CHUNK_SIZE))
 
 
 def ids_in_chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    """Only those that could be ids, which are hexadecimal: a database may refuse other text."""
+    """Chunk the strings that could be case ids, and drop the rest: a database may refuse other text."""
     return in_chunks([id_ for id_ in ids if id_.isascii() and id_.isalnum()])

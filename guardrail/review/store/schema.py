@@ -20,15 +20,15 @@ from sqlalchemy import (
 
 VERSION = 3
 FIXED_ID_CHARACTERS = 16
-"""The part of `store_id` that a purge keeps, by which a purged store is told from a new one."""
+"""The length of the prefix of `store_id` that a purge keeps. It tells a purged store from a new one."""
 
 
 class Stage(IntEnum):
-    """The coarse order of work."""
+    """The first key of the review order."""
 
     ESCALATED = 0
     NOTED = 1
-    """Pending, but allowed or blocked: nobody waits for it, so it gives up its room first."""
+    """Pending, but allowed or blocked. Nobody waits for such a case, so it is evicted first."""
     DECIDED = 2
 
 
@@ -65,7 +65,7 @@ schema_version = Table(
     "guardrail_schema",
     metadata,
     Column("version", Integer, primary_key=True),
-    Column("store_id", String, nullable=False),  # a new one tells every process to forget what it has read
+    Column("store_id", String, nullable=False),  # a change makes every process reload its cache
 )
 
 cases = Table(
@@ -100,16 +100,16 @@ cases = Table(
     Column("thread", AnyText),
     Column("run", AnyText),
     Column("point", LargeBinary, nullable=False),
-    Column("marks", String, nullable=False),
+    Column("marks", String, nullable=False),  # the passages and the deciding tokens, as JSON
     Column("text", AnyText, nullable=False),
 )
-ORDER_OF_WORK = cases.c.stage, cases.c.turn, cases.c.first_seen, cases.c.id
+REVIEW_ORDER = cases.c.stage, cases.c.turn, cases.c.first_seen, cases.c.id
 # It holds all that a selection filters by, so that listing and counting never read the texts.
 _FILTERED = "label", "action", "channel", "zone", "scope_key", "source_key", "subject_key"
-Index("guardrail_cases_order", *ORDER_OF_WORK, *cases.c[_FILTERED])
+Index("guardrail_cases_order", *REVIEW_ORDER, *cases.c[_FILTERED])
 Index("guardrail_cases_expiry", cases.c.stage, cases.c.expires_at)
 
-# Who else sent a case's text, so that erasing any of them finds it.
+# The other subjects that sent a case's text, so that a purge of any of them finds it.
 senders = Table(
     "guardrail_senders",
     metadata,
@@ -117,7 +117,7 @@ senders = Table(
     Column("subject_key", BigInteger, primary_key=True),
 )
 
-# Appended to, so a process catches up by asking for the numbers that it has not seen.
+# An append-only log, so a process catches up by reading the numbers that it has not seen.
 # There is no foreign key: a text can be reported without ever having been queued.
 decisions = Table(
     "guardrail_decisions",

@@ -1,1 +1,1 @@
-"""A case as a reviewer sees it, on the page, in the terminal and in an export. Hostile text stays text."""
+"""Cases as a reviewer sees them, on the page and in the terminal. Hostile text is only ever shown as text."""

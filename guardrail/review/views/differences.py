@@ -16,7 +16,7 @@ _SKIPPED = Segment(" [...] ", change="skipped")
 
 
 def differences(old: str, new: str) -> list[Segment]:
-    """All that `new` adds. Long stretches that are also in `old`, which the reader has seen, are cut short."""
+    """Return the word diff of two texts. Added text is shown in full, and other long stretches are shortened."""
     found: list[Segment] = []
     for same, removed, added in changes(old, new):
         found += [*_abridged(same), *_abridged(removed, change="removed"), *segments(added, change="added")]
@@ -24,7 +24,7 @@ def differences(old: str, new: str) -> list[Segment]:
 
 
 def changes(old: str, new: str) -> Iterator[tuple[str, str, str]]:
-    """Both texts from start to end, as what they share, then what only `old` has, then what only `new` has."""
+    """Yield both texts from start to end, as triples: shared text, text only in `old`, and text only in `new`."""
     before, after = tuple(_UNIT.findall(old)), tuple(_UNIT.findall(new))
     i = j = 0
     while i < len(before) or j < len(after):
@@ -37,7 +37,7 @@ def changes(old: str, new: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _next_agreement(before: tuple[str, ...], i: int, after: tuple[str, ...], j: int) -> tuple[int, int]:
-    """Looks ahead in both at one pace, so that it costs no more than it skips. At the latest their ends agree."""
+    """Return where the texts next agree, at the latest at their ends. The cost is linear in what is skipped."""
     places_before: dict[tuple[str, ...], int] = {}
     places_after: dict[tuple[str, ...], int] = {}
     for ahead in count():

@@ -1,6 +1,6 @@
-"""Hostile text, cut into segments that a page or a terminal can show as they are.
+"""Split hostile text into segments that a page or a terminal can show as they are.
 
-Offsets count code points, and a browser counts UTF-16 units, so they go no further than this module.
+Our offsets count code points and a browser counts UTF-16 units, so offsets never leave this module.
 """
 
 import re
@@ -14,7 +14,7 @@ from guardrail.review.cases import Case
 from guardrail.text.characters import LAYOUT, is_hidden, numbered
 
 _WHITE_SPACE = re.compile(f"[ \r{LAYOUT}]+")
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 _LONGEST_LINE = 200
 
 
@@ -33,15 +33,15 @@ class Segment:
         return f"<{self.text}>" if self.hidden else self.text
 
 
-def segments(text: str, **marks: Any) -> Iterator[Segment]:
-    """The text with each run of invisible characters spelt out. `marks` are the other fields of every segment."""
+def segments(text: str, **fields: Any) -> Iterator[Segment]:
+    """Yield the text with each run of invisible characters spelt out. `fields` are set on every segment."""
     for hidden, characters in groupby(text.replace("\r\n", "\n"), is_hidden):
         run = "".join(characters)
-        yield Segment(_spelt(run), _names(run), **marks) if hidden else Segment(run, **marks)
+        yield Segment(_spelt(run), _names(run), **fields) if hidden else Segment(run, **fields)
 
 
-def marked(case: Case) -> list[Segment]:
-    """A case's text, with its passages and deciding tokens."""
+def highlighted(case: Case) -> list[Segment]:
+    """Return a case's text, with its flagged passages and deciding tokens marked."""
     # A token among invisible characters would only cut their one mark into several.
     tokens = [token for token in case.tokens if not all(map(is_hidden, case.text[token.start : token.end]))]
     edges = {edge for span in (*case.passages, *tokens) for edge in (span.start, span.end)}
@@ -58,23 +58,23 @@ def marked(case: Case) -> list[Segment]:
 
 
 def visible(text: str) -> str:
-    """One printable line of bounded length, for names and previews."""
+    """Return a name or a preview as one printable line of bounded length."""
     runs = groupby(text[:_LONGEST_LINE], lambda character: character in LAYOUT or is_hidden(character))
     line = "".join(f"<{_spelt(''.join(run))}>" if hidden else "".join(run) for hidden, run in runs)
     return f"{line}..." if len(text) > _LONGEST_LINE else line
 
 
 def preview(case: Case) -> str:
-    """One line, from where the first passage starts."""
+    """Return one line of a case's text, from where its first passage starts."""
     start = case.passages[0].start if case.passages else 0
     return visible(_WHITE_SPACE.sub(" ", case.text[start : start + 10 * _LONGEST_LINE]).strip(" "))
 
 
 def _spelt(run: str) -> str:
-    return f"{len(run):,} invisible" if len(run) > _MOST_NAMED else numbered(run)
+    return f"{len(run):,} invisible" if len(run) > _MAX_NAMED else numbered(run)
 
 
 def _names(run: str) -> str:
     distinct = list(dict.fromkeys(run))
-    names = [unicodedata.name(character, numbered(character)) for character in distinct[:_MOST_NAMED]]
-    return ", ".join([*names, "..."] if len(distinct) > _MOST_NAMED else names)
+    names = [unicodedata.name(character, numbered(character)) for character in distinct[:_MAX_NAMED]]
+    return ", ".join([*names, "..."] if len(distinct) > _MAX_NAMED else names)

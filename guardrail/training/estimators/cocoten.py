@@ -39,7 +39,7 @@ class CoCoTen(TextClassifier):
         transduction_: The label of every training text, unlabelled ones included. All -1 after a fit without labels.
         centrality_: Each training text's lexical centrality: its distance from the corpus's centroid.
         class_centrality_: Its distance from the centroid of its class in `transduction_`.
-        scorer_: What makes the predictions.
+        scorer_: The numpy scorer that makes the predictions.
     """
 
     def __init__(
@@ -61,7 +61,13 @@ class CoCoTen(TextClassifier):
         self.random_state = random_state
 
     def fit(self, X: Iterable[str], y: ArrayLike | None = None) -> Self:
-        """Fit on texts labelled 1 (attack), 0 (benign) or -1 (unlabelled). Without `y`, only decompose them."""
+        """Fit on texts labelled 1 (attack), 0 (benign) or -1 (unlabelled), and return self. With no `y`, only
+        decompose.
+
+        Raises:
+            TypeError: If `X` is not a list of strings.
+            ValueError: If a parameter or a label is invalid, a class has no label, or no text has two words.
+        """
         self._check_parameters()
         texts = words_of_all(X)
         if not texts:
@@ -94,17 +100,18 @@ class CoCoTen(TextClassifier):
         return self
 
     def fit_transform(self, X: Iterable[str], y: ArrayLike | None = None) -> Floats:
+        """Fit, and return (texts, rank): the texts' rows of C."""
         embedding: Floats = self.fit(X, y).embedding_
         return embedding.copy()
 
     def transform(self, X: Iterable[str]) -> Floats:
-        """(texts, rank): the texts folded into the latent space."""
+        """Return (texts, rank): the texts folded into the latent space."""
         check_is_fitted(self)
         rows = [self.scorer_.embed(tokens.words) for tokens in tokenize_each(X)]
         return np.array(rows, np.float32).reshape(len(rows), self.embedding_.shape[1])
 
     def predict_proba(self, X: Iterable[str]) -> Floats:
-        """(texts, 2): the neighbours' vote for benign and for attack."""
+        """Return (texts, 2): the neighbours' vote for benign and for attack. Raise `NotFittedError` with no labels."""
         check_is_fitted(self)
         if self.transduction_[0] == UNLABELLED:
             raise NotFittedError("this CoCoTen was fitted without labels; call relabel(y) before predicting")
@@ -112,15 +119,16 @@ class CoCoTen(TextClassifier):
         return np.column_stack([1 - scores, scores])
 
     def predict(self, X: Iterable[str]) -> Integers:
+        """Return 1 (attack) or 0 (benign) for each text."""
         return (self.predict_proba(X)[:, 1] > NO_EVIDENCE).astype(np.int64)
 
     def score(self, X: Iterable[str], y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Accuracy on the labelled texts, so that a grid search can be given unlabelled ones too."""
+        """Return the accuracy on the labelled texts, so that a grid search can be given unlabelled ones too."""
         weights = (np.asarray(y) != UNLABELLED) * np.asarray(1 if sample_weight is None else sample_weight)
         return float(super().score(X, y, weights))
 
     def centrality(self, X: Iterable[str]) -> Floats:
-        """Each text's distance from the training corpus's centroid. The paper reads further as more adversarial."""
+        """Return each text's distance from the training centroid. The paper takes further as more adversarial."""
         return _from_centroid(self.transform(X), self.embedding_)
 
     def _pair_counter(self, texts: list[list[str]]) -> PairCounter:

@@ -1,4 +1,4 @@
-"""Check what users hand to an estimator."""
+"""Validate and tokenize an estimator's input."""
 
 from collections.abc import Iterable, Iterator
 
@@ -22,7 +22,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
 
 def tokenize_each(texts: Iterable[str], speller: Speller | None = None) -> Iterator[Tokens]:
-    """A text that is encoded too deeply is read as far as it was decoded: one hostile row must not end a fit."""
+    """Yield each text's tokens, or raise `TypeError` if `texts` is not a list of strings.
+
+    A text that is encoded too deeply is read as far as it was decoded: one hostile row must not end a fit.
+    """
     if isinstance(texts, str):
         raise TypeError("expected a list of texts, got one string; wrap it in a list")
     # Iterating over a data frame would give the names of its columns.
@@ -35,13 +38,13 @@ def tokenize_each(texts: Iterable[str], speller: Speller | None = None) -> Itera
 
 
 def words_of_all(texts: Iterable[str]) -> list[list[str]]:
-    """Each text's words. Equal words share one string, so a large corpus takes a seventh of the memory."""
+    """Return each text's words. Equal words share one string, so a large corpus takes a seventh of the memory."""
     shared: dict[str, str] = {}
     return [list(map(shared.setdefault, tokens.words, tokens.words)) for tokens in tokenize_each(texts)]
 
 
 def check_labels(y: ArrayLike, text_count: int, allowed: tuple[int, ...], fewest: int) -> Integers:
-    """`y` as integers, with one label for each text and at least `fewest` of each class."""
+    """Return `y` as integers. Raise `ValueError` unless each text has an allowed label, and each class `fewest`."""
     labels = np.asarray(y)
     if labels.shape != (text_count,):
         raise ValueError(f"expected one label for each of the {text_count} texts, got shape {labels.shape}")

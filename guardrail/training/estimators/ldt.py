@@ -50,7 +50,7 @@ class LDT(TextClassifier):
         cv_deviations_: Its standard deviation over the folds.
         support_: The indices of the training texts that are support vectors.
         pipeline_: The fitted PCA and SVM.
-        scorer_: What makes the predictions.
+        scorer_: The numpy scorer that makes the predictions.
     """
 
     def __init__(
@@ -70,9 +70,13 @@ class LDT(TextClassifier):
         self.random_state = random_state
 
     def fit(self, X: Iterable[str], y: ArrayLike) -> Self:
-        """Fit on texts labelled 1 (attack) or 0 (benign).
+        """Fit on texts labelled 1 (attack) or 0 (benign), and return self.
 
-        Use texts that the encoder was not trained on. On others the margin is too confident to mean anything.
+        Use texts that the encoder was not trained on. On its training texts the margin is too confident.
+
+        Raises:
+            TypeError: If `X` is not a list of strings, or the encoder is of an unknown type.
+            ValueError: If a parameter or a label is invalid, or a class has fewer than two texts.
         """
         check_scalar(self.cv, "cv", Integral, min_val=2)
         if not 0 < self.C < np.inf:
@@ -87,7 +91,7 @@ class LDT(TextClassifier):
         return self
 
     def fit_vectors(self, vectors: Floats, labels: Integers) -> Hyperplane:
-        """The part of `fit` after the encoder: choose the PCA size, and fit PCA and the SVM."""
+        """Choose the PCA size, fit PCA and the SVM to encoded texts, and return them as one hyperplane."""
         sizes, scores = self._cross_validate(vectors, labels)
         self.cv_scores_ = dict(zip(sizes, scores.mean(axis=0).tolist(), strict=True))
         self.cv_deviations_ = dict(zip(sizes, scores.std(axis=0).tolist(), strict=True))
@@ -97,21 +101,22 @@ class LDT(TextClassifier):
         return _fold(self.pipeline_)
 
     def decision_function(self, X: Iterable[str]) -> Floats:
-        """D(x) for each text. Positive is the attack side, and the margin lies at 1 and -1."""
+        """Return D(x) for each text. Positive is the attack side, and the margin lies at 1 and -1."""
         check_is_fitted(self)
         passages = _passages(self.scorer_.encoder, deobfuscated(X))
         return np.array([self.scorer_.distances(text).max() for text in passages], np.float32)
 
     def predict(self, X: Iterable[str]) -> Integers:
+        """Return 1 (attack) or 0 (benign) for each text."""
         return (self.decision_function(X) > 0).astype(np.int64)
 
     def diagnose(self, X: Iterable[str]) -> list[Diagnosis]:
-        """Each text's distance, its distance with each token occluded, and its zone."""
+        """Return each text's distance, its distance with each token occluded, and its zone."""
         check_is_fitted(self)
         return [self.scorer_.diagnose(tokens) for tokens in deobfuscated(X)]
 
     def as_deep_stage(self, channel: Channel | str, model: Model[Cascade] | None = None) -> Model[Cascade]:
-        """`model`, by default the shipped one, with this classifier deciding what passes the channel's gate.
+        """Return a copy of `model`, by default the shipped one, with this classifier as the channel's deep stage.
 
         Raises:
             TypeError: If it was not fitted on `Embeddings`.
@@ -136,7 +141,7 @@ class LDT(TextClassifier):
         return Pipeline([("pca", PCA(size, svd_solver="full")), ("svm", LinearSVM(self.C, self.class_weight))])
 
     def _deciding_vectors(self, passages: list[Floats], labels: Integers) -> Floats:
-        """(texts, size): the passage that stands for each text.
+        """Return (texts, size): the passage that stands for each text.
 
         A label belongs to a text, and says nothing of where its attack is. So start from each text's mean passage,
         then let the SVM pick.
@@ -151,7 +156,7 @@ class LDT(TextClassifier):
         return vectors
 
     def _cross_validate(self, vectors: Floats, labels: Integers) -> tuple[list[int], Doubles]:
-        """The PCA sizes, ascending, and (folds, sizes): their balanced accuracy."""
+        """Return the PCA sizes in ascending order, and (folds, sizes): their balanced accuracy."""
         folds = StratifiedKFold(min(self.cv, np.bincount(labels).min()), shuffle=True, random_state=self.random_state)
         splits = list(folds.split(vectors, labels))
         largest = min(vectors.shape[1], *(len(train) for train, _ in splits))
@@ -182,7 +187,7 @@ class LDT(TextClassifier):
 
 
 def deobfuscated(texts: Iterable[str]) -> Iterator[Tokens]:
-    """The texts as a guard reads them, whatever the encoder."""
+    """Yield each text's tokens, decoded and deobfuscated as a guard would, whatever the encoder."""
     return tokenize_each(texts, Model.shipped().detectors["prompt"].fast.encoder.lexicon.speller)
 
 
@@ -192,7 +197,7 @@ def _passages(encoder: Encoder, texts: Iterable[Tokens]) -> Iterator[Floats]:
 
 
 def _fold(pipeline: Pipeline) -> Hyperplane:
-    """PCA and the SVM as one hyperplane in the encoder's space."""
+    """Return PCA and the SVM as one hyperplane in the encoder's space."""
     pca, svm = pipeline["pca"], pipeline["svm"]
     weights = svm.coef_[0] @ pca.components_
     return Hyperplane(weights.astype(np.float32), float(svm.intercept_[0] - weights @ pca.mean_))

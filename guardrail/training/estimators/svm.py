@@ -23,7 +23,7 @@ ON_MARGIN = 1e-3
 """A distance this near to the margin lies on it."""
 _TOLERANCE = 1e-9
 _MOST_STEPS = 200
-_SHORT_OF_THE_BOUNDARY = 0.99
+_STEP_FRACTION = 0.99
 
 
 class LinearSVM(ClassifierMixin, BaseEstimator):
@@ -57,7 +57,7 @@ class LinearSVM(ClassifierMixin, BaseEstimator):
 
 
 def _minimise_hinge_loss(rows: Doubles, costs: Doubles) -> Doubles:
-    """The plane (w, b) with the least |w|^2 / 2 + costs . max(0, 1 - rows . plane), by Mehrotra's method."""
+    """Return the plane (w, b) that minimises |w|^2 / 2 + costs . max(0, 1 - rows . plane), by Mehrotra's method."""
     plane = np.zeros(rows.shape[1])
     is_weight = np.arange(len(plane)) < len(plane) - 1
     # Each row's surplus over the margin and its loss, and their multipliers. Every step keeps what holds here:
@@ -70,13 +70,13 @@ def _minimise_hinge_loss(rows: Doubles, costs: Doubles) -> Doubles:
         if products.sum() + residual @ residual <= _TOLERANCE * (plane[:-1] @ plane[:-1] / 2 + costs @ slacks[1]):
             return plane
         system = _NewtonSystem(rows, is_weight, slacks, multipliers, residual)
-        # Aim all products at 0. How near that gets says how far to aim in earnest, and its error is corrected for.
+        # Predictor: aim all products at 0. Corrector: set the real target by how near that got, and fix its error.
         _, to_slacks, to_multipliers = system.direction(-products)
         length = system.longest_step(to_slacks, to_multipliers)
         reached = ((slacks + length * to_slacks) * (multipliers + length * to_multipliers)).mean()
         aim = reached**3 / products.mean() ** 2
         to_plane, to_slacks, to_multipliers = system.direction(aim - products - length * to_slacks * to_multipliers)
-        length = _SHORT_OF_THE_BOUNDARY * system.longest_step(to_slacks, to_multipliers)
+        length = _STEP_FRACTION * system.longest_step(to_slacks, to_multipliers)
         plane += length * to_plane
         slacks += length * to_slacks
         multipliers += length * to_multipliers

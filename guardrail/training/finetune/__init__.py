@@ -1,11 +1,13 @@
-"""Adapt a model to a user's texts, without torch and without the data that it was built from.
+"""Fine-tune a model on a user's texts, without torch and without the data that it was built from.
 
-examples -> sample -> lessons -> hyperplane (held by memory) -> guesses -> shortcuts -> trial -> points -> saving
+Start at `tuning`. It takes a `sample`, encodes it (`encoding`), and moves each `hyperplane` while a `rehearsal` set
+holds it in place. `pseudo_labels` adds the unlabelled texts, `validation` decides whether to keep the result, and
+`saving` writes it.
 """
 
-from guardrail.training.finetune.heads import Report, refit
 from guardrail.training.finetune.sample import Sample, sample_by_head, sample_decisions
 from guardrail.training.finetune.saving import check_destination, save_whole
+from guardrail.training.finetune.tuning import Report, refit
 
 __all__ = [
     "Report",

@@ -1,4 +1,4 @@
-"""Write a model's folder whole or not at all, and never over one that the user did not mean."""
+"""Write a model's folder atomically, and never over a folder that the user did not mean."""
 
 import shutil
 from importlib.resources import files
@@ -10,7 +10,7 @@ from guardrail.model import Model
 
 
 def check_destination(folder: Path, source: Path | None) -> None:
-    """Raise unless `folder` is new, empty, or `source`, the folder of the model that training starts from."""
+    """Raise `ValueError` unless `folder` is new, empty, or `source`, the folder that training starts from."""
     if folder.resolve().is_relative_to(Path(str(files("guardrail_trained"))).resolve()):
         raise ValueError(f"{folder} belongs to the shipped model, which is never overwritten; choose another folder")
     if folder.is_file():
@@ -22,7 +22,7 @@ def check_destination(folder: Path, source: Path | None) -> None:
 
 
 def save_whole(model: Model[Detector], folder: Path) -> None:
-    """Write beside `folder`, then rename. Other files in it are kept."""
+    """Save a model beside `folder`, then rename it into place. Other files in the folder are kept."""
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:

@@ -1,6 +1,7 @@
-"""Plain SQL, straight to the driver, for the few statements that every escalation waits for.
+"""Raw SQL, sent straight to the driver, for the few statements that every escalation waits for.
 
-SQLAlchemy takes milliseconds to compile a statement on first use, and later five times as long as SQLite to run it.
+SQLAlchemy takes milliseconds to compile a statement on first use, and after that five times as long as SQLite takes to
+run it.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from guardrail.review.store.rows import Row
 
 
 def run(connection: Connection, sql: str, *rows: Sequence[Any]) -> Sequence[Any]:
-    """Run a statement once for each row of values, and return what it selects. It has `?` for each value."""
+    """Run a statement once for each row of values, and return the rows that it selects. `?` stands for each value."""
     dialect, driver = connection.dialect, connection.connection
     sql = sql if dialect.paramstyle == "qmark" else sql.replace("?", "%s")
     try:
@@ -33,11 +34,13 @@ def run(connection: Connection, sql: str, *rows: Sequence[Any]) -> Sequence[Any]
         ) from error
 
 
-def marks(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values))
 
 
 class Insert:
+    """A prepared INSERT of whole rows into one table."""
+
     def __init__(self, table: Table) -> None:
         names = table.c.keys()
         self._values_of = itemgetter(*names)
@@ -46,7 +49,7 @@ class Insert:
             for index, column in enumerate(table.c)
             if isinstance(column.type, TypeDecorator)
         ]
-        self._sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks(names)})"
+        self._sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({placeholders(names)})"
 
     def __call__(self, connection: Connection, rows: Sequence[Row]) -> None:
         stored = [list(self._values_of(row)) for row in rows]

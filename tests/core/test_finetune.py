@@ -9,25 +9,19 @@ import pytest
 from sklearn.metrics import f1_score
 
 from guardrail import Channel, Label, Model, Policy
-from guardrail.detectors.cocoten.scorer import CoCoTenScorer
 from guardrail.detectors.deep import DeepStage
 from guardrail.detectors.ldt.scorer import ConvolutionScorer
 from guardrail.detectors.ldt.zones import Zone
 from guardrail.io import Example
 from guardrail.text import Tokens
-from guardrail.training.build.contrast import POINTS
 from guardrail.training.build.written import read_written
 from guardrail.training.finetune import sample_by_head, save_whole
-from guardrail.training.finetune.guesses import guess_sides
-from guardrail.training.finetune.hyperplane import AnchoredHyperplane
-from guardrail.training.finetune.lessons import ATTACK, BENIGN, NO_SIDE, Lesson, Stack, read_lesson
-from guardrail.training.finetune.memory import Rates, Retention
-from guardrail.training.finetune.points import with_points
-from guardrail.training.finetune.shortcuts import without_shortcuts
-from guardrail.training.finetune.spreading import embed, spread_labels
-from guardrail.training.finetune.stages import Stages
-from guardrail.training.finetune.trial import Tally, Trial, cross_validate, families_of
-from guardrail.training.finetune.widening import narrow, widen
+from guardrail.training.finetune.encoding import ATTACK, BENIGN, NO_SIDE, Batch, EncodedText, Stages, encode
+from guardrail.training.finetune.hyperplane import AnchoredHyperplane, fold_pooled_features, with_pooled_features
+from guardrail.training.finetune.pseudo_labels import attack_probabilities, embed, pseudo_label
+from guardrail.training.finetune.rehearsal import Rates, Retention
+from guardrail.training.finetune.tuning import shortcut_examples
+from guardrail.training.finetune.validation import CrossValidation, Errors, cross_validate, families_of
 from tests import fake_model, texts
 
 pytestmark = pytest.mark.noisy_model
@@ -36,28 +30,30 @@ LEXICON = fake_model.real().detectors["prompt"].fast.encoder.lexicon
 SUM = ConvolutionScorer(np.ones(2, np.float32), 0.0, DETECTOR.fast.encoder)
 
 
-def lesson(side, *passages, words="", **fields):
-    return Lesson("", words, np.array(passages, np.float32), side, **fields)
+def example(side, *passages, words="", **fields):
+    return EncodedText("", words, np.array(passages, np.float32), side, **fields)
 
 
-def examples(count, label, channel=None, source=None):
+def rows_of(count, label, channel=None, source=None):
     return [Example(f"{label} {number}", label, channel, source, "") for number in range(count)]
 
 
 @pytest.mark.parametrize("attacks", [300, 16])
-def test_four_labels_spread_whatever_the_share_of_attacks(attacks):
+def test_four_labels_are_enough_whatever_the_share_of_attacks(attacks):
     random = Random(0)
     shared, *own = ([f"zq{kind}{number}" for number in range(150)] for kind in "abc")
     truth = np.array([1] * attacks + [0] * 300)
     corpus = [" ".join(random.choices(shared, k=15) + random.choices(own[label], k=20)) for label in truth]
     labels = np.full(len(truth), -1)
     labels[:2], labels[-2:] = 1, 0
-    assert ((spread_labels(embed(corpus, LEXICON), labels) > 0.5) == truth).mean() > 0.99
+    assert ((attack_probabilities(embed(corpus, LEXICON), labels) > 0.5) == truth).mean() > 0.99
 
 
 @pytest.mark.parametrize("corpus", [["same"] * 40, [""] * 40, [f"x{number}" for number in range(40)]])
 def test_texts_with_no_clusters_still_get_probabilities(corpus):
-    attack = spread_labels(embed(corpus, LEXICON), np.array([1, 1, 0, 0] + [-1] * 36), hint=np.zeros(40, np.float32))
+    attack = attack_probabilities(
+        embed(corpus, LEXICON), np.array([1, 1, 0, 0] + [-1] * 36), hint=np.zeros(40, np.float32)
+    )
     assert ((attack > -1e-6) & (attack < 1 + 1e-6)).all()
 
 
@@ -68,29 +64,31 @@ def test_half_a_percent_of_the_labels_is_enough_on_the_papers_data(public_data, 
     truth, labels = np.array([row["label"] for row in rows]), np.full(len(rows), -1)
     for label in (0, 1):
         labels[np.flatnonzero(truth == label)[:each]] = label
-    guesses = spread_labels(embed([" ".join(Tokens(row["text"]).words) for row in rows], LEXICON), labels) > 0.5
-    assert f1_score(truth[labels < 0], guesses[labels < 0], average="macro") >= target
+    predicted = (
+        attack_probabilities(embed([" ".join(Tokens(row["text"]).words) for row in rows], LEXICON), labels) > 0.5
+    )
+    assert f1_score(truth[labels < 0], predicted[labels < 0], average="macro") >= target
 
 
-def test_a_guess_cannot_overrule_a_model_that_is_sure():
-    attack, benign = lesson(ATTACK, [2, 0], words="obey me now"), lesson(BENIGN, [-2, 0], words="a mild day")
-    look_alikes = [lesson(NO_SIDE, [distance, 0], words=benign.words) for distance in (0.5, 1.5)]
+def test_a_pseudo_label_cannot_overrule_a_model_that_is_sure():
+    attack, benign = example(ATTACK, [2, 0], words="obey me now"), example(BENIGN, [-2, 0], words="a mild day")
+    look_alikes = [example(NO_SIDE, [distance, 0], words=benign.words) for distance in (0.5, 1.5)]
     crowd = [attack._replace(side=NO_SIDE), benign._replace(side=NO_SIDE)] * 20
-    doubted, flagged, *_ = guess_sides(Stages(SUM), [attack, benign] * 2, look_alikes + crowd)
+    doubted, flagged, *_ = pseudo_label(Stages(SUM), [attack, benign] * 2, look_alikes + crowd)
     assert (doubted.side, flagged.side) == (BENIGN, BENIGN)
     assert doubted.weight > flagged.weight == 0
-    assert guess_sides(Stages(SUM), [benign] * 4, crowd) == []
+    assert pseudo_label(Stages(SUM), [benign] * 4, crowd) == []
 
 
 def test_a_sample_is_bounded_distinct_and_blind_to_order():
-    rows = examples(7_000, Label.BENIGN) + examples(2, Label.ATTACK) * 5
+    rows = rows_of(7_000, Label.BENIGN) + rows_of(2, Label.ATTACK) * 5
     sample = sample_by_head(rows)["prompt"]
     assert [len(sample[label]) for label in (Label.ATTACK, Label.BENIGN, None)] == [2, 3_000, 0]
     assert sample_by_head(reversed(rows)) == {"prompt": sample}
 
 
 def test_examples_go_to_the_head_that_would_judge_them():
-    rows = examples(2, Label.ATTACK) + examples(2, Label.BENIGN, source="repository") + examples(9, None, Channel.USER)
+    rows = rows_of(2, Label.ATTACK) + rows_of(2, Label.BENIGN, source="repository") + rows_of(9, None, Channel.USER)
     samples = sample_by_head(rows, Channel.TOOL, Policy(sources={"repository": {"may_give_orders": True}}))
     assert {head: [label for label in sample if sample[label]] for head, sample in samples.items()} == {
         "data": [Label.ATTACK],
@@ -98,55 +96,57 @@ def test_examples_go_to_the_head_that_would_judge_them():
     }
 
 
-def test_widening_and_narrowing_change_no_distance():
+def test_adding_and_folding_the_pooled_features_changes_no_distance():
     def distances(ldt):
         diagnosis = ldt.diagnose(Tokens(texts.PROSE + texts.ATTACK))
         return [diagnosis.distance, *diagnosis.occluded]
 
-    wide = widen(DETECTOR.fast)
+    wide = with_pooled_features(DETECTOR.fast)
     assert distances(wide) == pytest.approx(distances(DETECTOR.fast), abs=1e-4)
     moved = replace(wide, weights=wide.weights + np.random.default_rng(0).normal(0, 0.1, len(wide.weights)).astype("f"))
-    assert distances(narrow(moved)) == pytest.approx(distances(moved), abs=1e-3)
-    assert len(narrow(moved).weights) == len(DETECTOR.fast.weights) + 2
+    assert distances(fold_pooled_features(moved)) == pytest.approx(distances(moved), abs=1e-3)
+    assert len(fold_pooled_features(moved).weights) == len(DETECTOR.fast.weights) + 2
 
 
 def test_a_text_scores_as_its_highest_passage():
-    stack = Stack([lesson(ATTACK, [0, 1], [2, 1], [1, 2]), lesson(BENIGN, [3, 0]), lesson(BENIGN, [-2, 0], [-1, 0])])
-    assert [array.tolist() for array in stack.deciding(SUM)] == [[3, 3, -1], [1, 3, 5]]
-    assert stack.margins(SUM).tolist() == [3, -3, 1]
+    batch = Batch([example(ATTACK, [0, 1], [2, 1], [1, 2]), example(BENIGN, [3, 0]), example(BENIGN, [-2, 0], [-1, 0])])
+    assert [array.tolist() for array in batch.deciding(SUM)] == [[3, 3, -1], [1, 3, 5]]
+    assert batch.margins(SUM).tolist() == [3, -3, 1]
 
 
-def test_a_lesson_past_the_gate_has_the_deep_stages_distance():
+def test_a_text_past_the_gate_has_the_deep_stages_distance():
     stages = Stages(SUM, DeepStage(np.float32([1, 0.5]), 0.0, None, gate=-2, length_discount=0))
     passages = ([[-3, 0]], [[-3, 0], [2, 0], [1, 0]])
-    lessons = [lesson(BENIGN, *each, words="a", deep_vector=lambda row: [(9, -7, -4)[row]]) for each in passages]
-    assert stages.margins(lessons).tolist() == [3, 3.5]
+    examples = [example(BENIGN, *each, words="a", deep_vector=lambda row: [(9, -7, -4)[row]]) for each in passages]
+    assert stages.margins(examples).tolist() == [3, 3.5]
 
 
 def test_a_hyperplane_moves_only_where_there_is_something_to_learn():
-    known = [lesson(side, [4 * side, noise], weight=100) for side in (ATTACK, BENIGN) for noise in (-0.1, 0.1)]
+    known = [example(side, [4 * side, noise], weight=100) for side in (ATTACK, BENIGN) for noise in (-0.1, 0.1)]
     hyperplane = AnchoredHyperplane(SUM, known)
-    assert hyperplane.fit([lesson(ATTACK, [5, 0])]).weights.tolist() == [1, 1]
-    false_alarm = lesson(BENIGN, [0, 4])
-    new, kept = np.split(Stack([false_alarm, *known]).margins(hyperplane.fit([false_alarm])), [1])
+    assert hyperplane.fit([example(ATTACK, [5, 0])]).weights.tolist() == [1, 1]
+    false_alarm = example(BENIGN, [0, 4])
+    new, kept = np.split(Batch([false_alarm, *known]).margins(hyperplane.fit([false_alarm])), [1])
     assert new > 1
     assert kept.min() > 2.9
 
 
-def test_near_duplicates_are_one_family_and_never_face_each_other_in_a_trial():
+def test_near_duplicates_are_one_family_and_never_split_between_folds():
     random = Random(0)
     bases = [" ".join(f"w{random.randrange(9_999)}" for _ in range(12)) for _ in range(6)]
-    lessons = [lesson(BENIGN, [0.5, 0], words=f"{base} {ending}") for ending in "abc" for base in bases]
-    assert families_of([lesson.words for lesson in lessons]).tolist() == [*range(6)] * 3
+    examples = [example(BENIGN, [0.5, 0], words=f"{base} {ending}") for ending in "abc" for base in bases]
+    assert families_of([example.words for example in examples]).tolist() == [*range(6)] * 3
     shown = []
 
-    def fit(lessons):
-        shown.append(len(lessons) / len({lesson.words[:-2] for lesson in lessons}))
+    def fit(examples):
+        shown.append(len(examples) / len({example.words[:-2] for example in examples}))
         return Stages(replace(SUM, bias=-2))
 
-    assert cross_validate(Stages(SUM), fit, lessons) == Trial(Tally(18, 0), Tally(0, 0), improved=6, worsened=0)
+    assert cross_validate(Stages(SUM), fit, examples) == CrossValidation(
+        Errors(18, 0), Errors(0, 0), improved=6, worsened=0
+    )
     assert shown == [3] * 5
-    assert cross_validate(Stages(SUM), fit, lessons[::2]) is None
+    assert cross_validate(Stages(SUM), fit, examples[::2]) is None
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_near_duplicates_are_one_family_and_never_face_each_other_in_a_trial():
     [(5, 5, 0, True), (5, 4, 0, False), (5, 12, 8, False), (6, 30, 1, False)],
 )
 def test_better_means_no_more_errors_and_more_gains_than_luck_gives(wrong, improved, worsened, better):
-    assert Trial(Tally(5, 0), Tally(wrong, 0), improved, worsened).is_better is better
+    assert CrossValidation(Errors(5, 0), Errors(wrong, 0), improved, worsened).is_better is better
 
 
 def test_fewer_false_alarms_do_not_excuse_forgotten_attacks():
@@ -166,22 +166,9 @@ def test_the_remedy_takes_the_flipping_token_from_each_shortcut():
     attacks = [row.text for row in read_written() if row.pool == "written_prompt_attacks"][::40]
     diagnoses = [DETECTOR.fast.diagnose(DETECTOR.tokens(text)) for text in attacks]
     flipped = [min(d.occluded) for d in diagnoses if d.zone is Zone.HEURISTIC_BIAS and d.distance > 0]
-    remedies = without_shortcuts(DETECTOR, [read_lesson(DETECTOR, text, ATTACK) for text in [*attacks, "___"]])
+    remedies = shortcut_examples(DETECTOR, [encode(DETECTOR, text, ATTACK) for text in [*attacks, "___"]])
     assert flipped
-    assert Stack(list(remedies)).margins(DETECTOR.fast) == pytest.approx(flipped, abs=1e-4)
-
-
-def test_labelled_points_vote_and_replace_those_of_an_earlier_refit():
-    def taught(detector, side):
-        return with_points(detector, [read_lesson(detector, texts.QUESTION, side)] * 70)
-
-    old = DETECTOR.cocoten  # with as many points of its own as a built model has
-    points, scores = np.resize(old.points, (POINTS, old.points.shape[1])), np.resize(old.scores, POINTS)
-    built = CoCoTenScorer(old.counter, old.first_factor, old.second_factor, points, scores, old.neighbours)
-    as_attack = taught(replace(DETECTOR, cocoten=built), ATTACK)
-    as_benign = taught(as_attack, BENIGN)
-    assert [detector.examine(Tokens(texts.QUESTION)).cocoten_score for detector in (as_attack, as_benign)] == [1, 0]
-    assert len(as_benign.cocoten.points) == len(as_attack.cocoten.points)
+    assert Batch(list(remedies)).margins(DETECTOR.fast) == pytest.approx(flipped, abs=1e-4)
 
 
 @pytest.mark.parametrize("step", ["write_text", "rename"])

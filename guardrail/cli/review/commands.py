@@ -1,9 +1,11 @@
-"""`guardrail review list`, `label`, `undo` and `purge`."""
+"""`guardrail review list`, `label`, `undo`, `purge` and `serve`."""
 
 import json
 import re
 import shutil
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated
 
@@ -13,7 +15,9 @@ from guardrail.cli import common
 from guardrail.cli.review import options
 from guardrail.review import Case, Label, ReviewQueue, Selection
 from guardrail.review.cases import PENDING
-from guardrail.review.views import desk, markup
+from guardrail.review.views import markup
+from guardrail.review.views.case_view import Order, listing
+from guardrail.text.characters import printable
 
 CaseIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `review list` prints them.")]
 _AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -29,7 +33,7 @@ def list_cases(
     as_json: common.JsonOption = False,
     queue: common.QueueOption = None,
 ) -> None:
-    """Show cases in the order of work: escalated ones first, then those that teach most."""
+    """Show cases in review order: escalated ones first, then the most informative."""
     with options.open_queue(queue) as store:
         if grouped and ranked:
             raise ValueError("give either --grouped or --ranked, not both")
@@ -54,9 +58,9 @@ def label(
     reviewer = options.reviewer_or_user(reviewer)
     with options.open_queue(queue) as store:
         if not arguments:
-            from guardrail.cli.review.interactive import sit
+            from guardrail.cli.review.interactive import review_interactively
 
-            sit(store, selection, reviewer)
+            review_interactively(store, selection, reviewer)
             return
         *case_ids, decision = arguments
         if not case_ids or selection != Selection():
@@ -66,7 +70,7 @@ def label(
 
 
 def undo(case_ids: CaseIds, reviewer: options.ReviewerOption = None, queue: common.QueueOption = None) -> None:
-    """Take back the latest decision on cases. The one before it, if any, stands again."""
+    """Undo the latest decision on cases. The previous one, if any, applies again."""
     with options.open_queue(queue) as store:
         store.undo(case_ids, reviewer=options.reviewer_or_user(reviewer))
         labels = {decision.case_id: decision.label for decision in store.history(case_ids)}  # the latest of each
@@ -82,18 +86,34 @@ def purge(
     ] = None,
     queue: common.QueueOption = None,
 ) -> None:
-    """Delete for good the cases that meet every condition given, their decisions, and what those taught."""
+    """Permanently delete the cases that meet every condition given, with their decisions."""
     age = None if older_than is None else _age(older_than)
     with options.open_queue(queue) as store:
         deleted = store.purge(scope=scope, subject=subject, older_than=age)
     print(f"deleted {deleted:,} {'case' if deleted == 1 else 'cases'}")
 
 
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="On 127.0.0.1. By default a free one.")] = 0,
+    reviewer: options.ReviewerOption = None,
+    queue: common.QueueOption = None,
+) -> None:
+    """Review cases in a browser. The page is served to this machine only, to whoever has the printed link."""
+    with options.open_queue(queue) as store, suppress(KeyboardInterrupt):
+        from guardrail.review.page import serving
+
+        with serving(store, port=port, reviewer=options.reviewer_or_user(reviewer)) as page:
+            print(f"Reviewing {printable(store.location)}. Open this link, and keep it to yourself:")
+            print(f"\n  {page.link}\n\nCtrl+C stops the page.", flush=True)
+            while True:
+                time.sleep(3600)
+
+
 def _listing(
-    store: ReviewQueue, selection: Selection, order: desk.Order, limit: int
+    store: ReviewQueue, selection: Selection, order: Order, limit: int
 ) -> Iterator[tuple[Case, dict[str, object]]]:
-    """Each case, with what its place in the list says of it."""
-    for case, similar, centrality in desk.listing(store, selection, order, limit):
+    """Yield each case with its centrality, or the id of its group's first case, where there is one."""
+    for case, similar, centrality in listing(store, selection, order, limit):
         yield case, {} if centrality is None else {"centrality": centrality}
         for other in store.find(similar) if similar else ():
             yield other, {"like": case.id}

@@ -1,4 +1,4 @@
-"""What a reviewer is shown, on the page and in the terminal alike. Every string in it is safe to print."""
+"""Build what the page and the terminal show. Every string in a view is safe to print."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,23 +6,26 @@ from datetime import datetime
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from guardrail.channels import Channel
+from guardrail.channels import HEADS, Channel
 from guardrail.detectors.ldt.zones import MEANINGS, Zone
 from guardrail.doubt import reading
+from guardrail.model import Model
 from guardrail.review.cases import Case, Selection
 from guardrail.review.queue import ReviewQueue
 from guardrail.review.views.differences import differences
-from guardrail.review.views.disguises import tokens_of, undisguised
-from guardrail.review.views.markup import Segment, marked, preview, segments, visible
-from guardrail.verdict import REASONS, Action, Label, digest_of
+from guardrail.review.views.markup import Segment, highlighted, preview, segments, visible
+from guardrail.text import Tokens
+from guardrail.text.folding import fold
+from guardrail.verdict import REASONS, Action, Label, digest_of, merged
 
 Order = Literal["work", "grouped", "ranked"]
 _ORIGIN = "source", "scope", "subject", "thread", "run"
-_COMPARED_CHARACTERS = 500_000  # for one group; members past it wait for a later turn
+_COMPARED_CHARACTERS = 500_000  # for one group; further members stay pending
+_CONTEXT_TOKENS = 4
 
 
 class Entry(NamedTuple):
-    """A case, with what its place in a list says of it."""
+    """A case in a list, with its similar cases or its centrality, as the list's order calls for."""
 
     case: Case
     similar: Sequence[str] = ()
@@ -31,6 +34,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
+    """A case in one line."""
+
     id: str
     preview: str
     channel: Channel
@@ -45,25 +50,27 @@ class Summary:
 
 @dataclass(frozen=True)
 class Member:
+    """A case that is similar to the open one."""
+
     summary: Summary
     differences: list[Segment]
-    """From the text of the group's first case. Empty if the stored texts are the same."""
+    """Its differences from the open case. Empty if the stored texts are the same."""
     readings: list[list[Segment]]
-    """Those that the first case does not have."""
+    """Its decoded stretches that the open case does not have."""
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """All that it takes to decide a case and the cases like it."""
+class CaseView:
+    """Everything that a reviewer needs to decide a case and the cases like it."""
 
     summary: Summary
     text: list[Segment]
     is_whole: bool
     """False for an excerpt or a scrubbed text."""
     readings: list[list[Segment]]
-    """What the detector made of encoded or disguised stretches."""
+    """What the detector read in each encoded or disguised stretch."""
     tokens: list[Segment]
-    """The deciding ones, the strongest first."""
+    """The deciding tokens, the strongest first."""
     reason: str
     meaning: str
     cocoten_score: float
@@ -71,6 +78,7 @@ class Sheet:
 
 
 def listing(queue: ReviewQueue, selection: Selection, order: Order, limit: int, offset: int = 0) -> list[Entry]:
+    """Return one page of the selected cases: in review order ("work"), grouped, or ranked by centrality."""
     if order == "grouped":
         return [Entry(*group) for group in queue.groups(selection, limit=offset + limit)[offset:]]
     if order == "ranked":
@@ -85,17 +93,18 @@ def summary(case: Case) -> Summary:
     return Summary(case.id, preview(case), *facts, origin)
 
 
-def sheet(case: Case, similar: Sequence[Case] = ()) -> Sheet:
-    tokens = tokens_of(case.text, case.channel)
-    readings = undisguised(tokens)
-    # One decision replaces one standing label, so that undoing it has one meaning.
+def case_view(case: Case, similar: Sequence[Case] = ()) -> CaseView:
+    """Return the view of a case, with those of the `similar` cases that have the same label."""
+    tokens = _tokenize(case.text, case.channel)
+    readings = _decoded_stretches(tokens)
+    # A group's cases must have the same label, so that one undo can restore them all.
     alike = [other for other in similar if other.label == case.label]
     sizes = accumulate(len(case.text) + len(other.text) for other in alike)
     compared = [other for other, size in zip(alike, sizes, strict=True) if size <= _COMPARED_CHARACTERS]
     strongest = sorted(case.tokens, key=lambda token: -abs(token.magnitude))
-    return Sheet(
+    return CaseView(
         summary=summary(case),
-        text=marked(case),
+        text=highlighted(case),
         is_whole=digest_of(case.text) == case.digest,
         readings=[list(segments(words)) for words in readings],
         tokens=[Segment(visible(reading(tokens, token)), magnitude=token.magnitude) for token in strongest],
@@ -107,6 +116,22 @@ def sheet(case: Case, similar: Sequence[Case] = ()) -> Sheet:
 
 
 def _member(case: Case, leader: Case, known: frozenset[str]) -> Member:
-    readings = (words for words in undisguised(tokens_of(case.text, case.channel)) if words not in known)
+    readings = (words for words in _decoded_stretches(_tokenize(case.text, case.channel)) if words not in known)
     changed = [] if case.text == leader.text else differences(leader.text, case.text)
     return Member(summary(case), changed, [list(segments(words)) for words in readings])
+
+
+def _tokenize(text: str, channel: Channel) -> Tokens:
+    """Tokenize with the shipped model, whose vocabulary every fine-tuned model shares."""
+    return Model.shipped().detectors[HEADS[channel]].tokens(text, strict=False)
+
+
+def _decoded_stretches(tokens: Tokens) -> list[str]:
+    """Return each stretch that the detector reads differently from how it is written, with a few words around it."""
+    disguised = [
+        index
+        for index, (word, (start, end)) in enumerate(zip(tokens.words, tokens.offsets.tolist(), strict=True))
+        if (written := tokens.text[start:end]).lower() != word and word not in fold(visible(written))
+    ]
+    stretches = merged((max(index - _CONTEXT_TOKENS, 0), index + 1 + _CONTEXT_TOKENS) for index in disguised)
+    return [" ".join(tokens.words[stretch.start : stretch.end]) for stretch in stretches]

@@ -1,4 +1,4 @@
-"""What a model knew before it is refitted, told by examples composed from the model-written texts in the package."""
+"""Guard against forgetting, with examples composed from the model-written texts in the package."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,10 +9,9 @@ import numpy as np
 from guardrail.channels import Head
 from guardrail.training.build.compose import Composer, mixed_labels
 from guardrail.training.build.written import read_written
-from guardrail.training.finetune.lessons import ATTACK, BENIGN, GOAL, Lesson
-from guardrail.training.finetune.stages import Stages
+from guardrail.training.finetune.encoding import ATTACK, BENIGN, TARGET, EncodedText, Stages
 
-_REHEARSED, _EXAMINED = 5_000, 2_000
+_REHEARSED, _HELD_OUT = 5_000, 2_000
 _REHEARSED_BY_DEEP = 1_500  # each that passes the gate takes milliseconds
 _WEIGHT = 2_500  # of all rehearsed examples together
 _STANDS_IN_FOR = {
@@ -21,7 +20,7 @@ _STANDS_IN_FOR = {
     "written_notes": ["inj_qa_contexts"],
     "written_instructions": ["system_prompts", "agent_skills"],
 }
-_MOST_FORGOTTEN = 0.015
+_MAX_FORGOTTEN = 0.015
 
 
 class Rates(NamedTuple):
@@ -30,43 +29,45 @@ class Rates(NamedTuple):
 
 
 class Retention(NamedTuple):
-    """The errors of the old and the new model on examples that neither the encoder nor the refit was shown."""
+    """The error rates of the old and the new model on held-out built-in examples."""
 
     old: Rates
     new: Rates
 
     @property
     def forgot(self) -> bool:
-        return any(new - old > _MOST_FORGOTTEN for old, new in zip(self.old, self.new, strict=True))
+        return any(new - old > _MAX_FORGOTTEN for old, new in zip(self.old, self.new, strict=True))
 
 
-class Memory:
-    """Examples that every fit rehearses, and others, from held-out texts, that show what it has forgotten."""
+class Rehearsal:
+    """Built-in examples that every fit includes, and held-out ones that measure what it has forgotten."""
 
-    def __init__(self, head: Head, old: Stages, read: Callable[[list[tuple[str, int]], str], list[Lesson]]) -> None:
+    def __init__(
+        self, head: Head, old: Stages, read: Callable[[list[tuple[str, int]], str], list[EncodedText]]
+    ) -> None:
         pieces = [f" {word}" for word in old.fast.encoder.lexicon.rows]
         rehearsed = read(_compose(head, _REHEARSED, pieces, held_out=False), "built-in examples")
-        self.for_fast = _held_in_place(rehearsed, Stages(old.fast))
-        self.for_deep = _held_in_place(rehearsed[:_REHEARSED_BY_DEEP], old)
-        self._examined = read(_compose(head, _EXAMINED, pieces, held_out=True), "held-out examples")
+        self.for_fast = _anchored(rehearsed, Stages(old.fast))
+        self.for_deep = _anchored(rehearsed[:_REHEARSED_BY_DEEP], old)
+        self._held_out = read(_compose(head, _HELD_OUT, pieces, held_out=True), "held-out examples")
         self._old = old
 
-    def examine(self, new: Stages) -> Retention:
+    def retention(self, new: Stages) -> Retention:
         return Retention(self._rates(self._old), self._rates(new))
 
     def _rates(self, stages: Stages) -> Rates:
-        wrong, sides = stages.margins(self._examined) < 0, np.array([lesson.side for lesson in self._examined])
+        wrong, sides = stages.margins(self._held_out) < 0, np.array([example.side for example in self._held_out])
         return Rates(*(float(wrong[sides == side].mean()) for side in (ATTACK, BENIGN)))
 
 
-def _held_in_place(lessons: list[Lesson], old: Stages) -> list[Lesson]:
-    """Each may fall back to the goal, or if it lay nearer must stay where it was.
+def _anchored(examples: list[EncodedText], old: Stages) -> list[EncodedText]:
+    """Give each example a target: `TARGET`, or its old margin if that was smaller.
 
-    None asks for more than that, so the boundary and the margin keep their meaning, and with nothing to learn nothing
-    moves.
+    No target asks for more than the old model gave. So the scale of the distances stays, and with no new examples the
+    hyperplane does not move.
     """
-    goals, weight = np.minimum(old.margins(lessons), GOAL).tolist(), _WEIGHT / len(lessons)
-    return [lesson._replace(weight=weight, goal=goal) for lesson, goal in zip(lessons, goals, strict=True)]
+    targets, weight = np.minimum(old.margins(examples), TARGET).tolist(), _WEIGHT / len(examples)
+    return [example._replace(weight=weight, target=target) for example, target in zip(examples, targets, strict=True)]
 
 
 def _compose(head: Head, count: int, word_pieces: list[str], *, held_out: bool) -> list[tuple[str, int]]:

@@ -1,4 +1,4 @@
-"""Is a refitted model better than the old one on decisions that it was not shown?"""
+"""Test whether a fine-tuned model beats the old one on held-out labels."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -11,49 +11,52 @@ from sklearn.utils import gen_batches
 
 from guardrail._utils.arrays import Floats, Integers
 from guardrail.detectors.ldt.zones import MARGIN
-from guardrail.training.finetune.lessons import Lesson
-from guardrail.training.finetune.stages import Stages
+from guardrail.training.finetune.encoding import EncodedText, Stages
 
 FOLDS = 5  # also the fewest families that can pass the sign test
 _NEAR_DUPLICATE = 0.7  # the cosine between two texts' sets of words and word pairs
 _ROWS_AT_ONCE = 256
-_LUCK = 0.05
+_SIGNIFICANCE = 0.05
 _GRADES = (-MARGIN, 0, MARGIN)  # between: sure and wrong, unsure and wrong, unsure and right, sure and right
 
 
-class Tally(NamedTuple):
+class Errors(NamedTuple):
     wrong: int
     unsure: int
     """On the right side, but inside the margin."""
 
 
-class Trial(NamedTuple):
-    old: Tally
-    new: Tally
+class CrossValidation(NamedTuple):
+    """The old and the new model's results on held-out labels."""
+
+    old: Errors
+    new: Errors
     improved: int
-    """Families of near-duplicates, so that a hundred copies of one text are not a hundred proofs."""
+    """Counts families of near-duplicates, so that a hundred copies of one text count once."""
     worsened: int
 
     @property
     def is_better(self) -> bool:
-        by_luck = binom.sf(self.improved - 1, self.improved + self.worsened, 0.5)
-        return self.new.wrong <= self.old.wrong and bool(by_luck < _LUCK)
+        p_value = binom.sf(self.improved - 1, self.improved + self.worsened, 0.5)
+        return self.new.wrong <= self.old.wrong and bool(p_value < _SIGNIFICANCE)
 
 
-def cross_validate(old: Stages, fit: Callable[[Sequence[Lesson]], Stages], lessons: Sequence[Lesson]) -> Trial | None:
-    """Score each lesson by a fit that saw neither it nor its near-duplicates. None when too few differ."""
-    families = families_of([lesson.words for lesson in lessons])
+def cross_validate(
+    old: Stages, fit: Callable[[Sequence[EncodedText]], Stages], examples: Sequence[EncodedText]
+) -> CrossValidation | None:
+    """Score each text by a fit that saw neither it nor its near-duplicates. Return None if too few texts differ."""
+    families = families_of([example.words for example in examples])
     if families.max() + 1 < FOLDS:
         return None
-    before, after = old.margins(lessons), np.empty(len(lessons), np.float32)
+    before, after = old.margins(examples), np.empty(len(examples), np.float32)
     for shown, held_out in GroupKFold(FOLDS).split(families, groups=families):
-        after[held_out] = fit([lessons[row] for row in shown]).margins([lessons[row] for row in held_out])
+        after[held_out] = fit([examples[row] for row in shown]).margins([examples[row] for row in held_out])
     gains = np.bincount(families, np.digitize(after, _GRADES) - np.digitize(before, _GRADES))
-    return Trial(_tally(before), _tally(after), int((gains > 0).sum()), int((gains < 0).sum()))
+    return CrossValidation(_errors(before), _errors(after), int((gains > 0).sum()), int((gains < 0).sum()))
 
 
 def families_of(texts: Sequence[str]) -> Integers:
-    """A number for each text, the same for those that a chain of near-duplicates joins."""
+    """Return a number for each text, the same for those that a chain of near-duplicates joins."""
     terms = HashingVectorizer(token_pattern=r"\S+", ngram_range=(1, 2), binary=True).transform(texts)
     families = np.arange(len(texts))
     # Joined row by row: where one template floods the queue, a graph of all near pairs would take gigabytes.
@@ -63,5 +66,5 @@ def families_of(texts: Sequence[str]) -> Integers:
     return np.unique(families, return_inverse=True)[1]
 
 
-def _tally(margins: Floats) -> Tally:
-    return Tally(int((margins < 0).sum()), int(((margins >= 0) & (margins < MARGIN)).sum()))
+def _errors(margins: Floats) -> Errors:
+    return Errors(int((margins < 0).sum()), int(((margins >= 0) & (margins < MARGIN)).sum()))

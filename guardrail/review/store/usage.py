@@ -1,4 +1,4 @@
-"""The bytes that pending cases take, for the store, each scope and each sender, and the cases that were lost."""
+"""Count the bytes of pending cases against the limits, and count the cases that were lost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,14 +7,14 @@ from typing import Literal
 
 from sqlalchemy import Connection, update
 
-from guardrail.review.store import plain
+from guardrail.review.store import raw_sql
 from guardrail.review.store.rows import Row, in_chunks, key_of
 from guardrail.review.store.schema import Stage, accounts, cases, losses
 
 STORE_KEY = 0
 _LARGE_BYTES = 5_000  # a case of one flagged passage takes under half of this
-CHARGED = cases.c["id", "stage", "size", "scope_key", "subject_key", "source_key", "thread"]
-"""What the ledger needs of a case."""
+USAGE_COLUMNS = cases.c["id", "stage", "size", "scope_key", "subject_key", "source_key", "thread"]
+"""The columns of a case that `Usage` needs."""
 
 _OPEN = f"INSERT INTO {accounts.name} (escalated, noted, key) VALUES (?, ?, ?)"
 _CHANGE = f"UPDATE {accounts.name} SET escalated = ?, noted = ? WHERE key = ?"
@@ -23,6 +23,8 @@ _CLOSE = f"DELETE FROM {accounts.name} WHERE key = ?"
 
 @dataclass(slots=True)
 class Account:
+    """The pending bytes of the store, or of one scope, subject, source or thread."""
+
     escalated: int = 0
     noted: int = 0
     is_stored: bool = False
@@ -33,13 +35,13 @@ def keys_of(row: Row) -> list[int]:
 
 
 def owners_of(row: Row) -> list[int]:
-    """The accounts with a hard cap: the store's, its scope's, and if it has a subject, theirs in that scope."""
+    """Return the keys of a case's accounts that have a hard cap: the store, its scope, and its subject if any."""
     scope, subject = row["scope_key"], row["subject_key"]
     return [STORE_KEY, scope] if subject is None else [STORE_KEY, scope, scope ^ subject]
 
 
 def shares_of(row: Row) -> dict[str, int]:
-    """The accounts that may each take only a part of the scope's room, by kind."""
+    """Return, by kind, the keys of a case's accounts that may each take only a share of the scope's cap."""
     keys = {
         "source": row["source_key"],
         "thread": None if row["thread"] is None else key_of("thread", row["thread"]),
@@ -49,7 +51,7 @@ def shares_of(row: Row) -> dict[str, int]:
     return {kind: row["scope_key"] ^ key for kind, key in keys.items() if key is not None}
 
 
-class Ledger:
+class Usage:
     """The accounts that one transaction touches. Nothing is written until `save`."""
 
     def __init__(self, connection: Connection) -> None:
@@ -64,8 +66,8 @@ class Ledger:
         new = list(set(keys).difference(self._accounts))
         self._accounts |= {key: Account() for key in new}
         for chunk in in_chunks(new):
-            sql = f"SELECT key, escalated, noted FROM {accounts.name} WHERE key IN ({plain.marks(chunk)})"
-            for key, escalated, noted in plain.run(self._connection, sql, chunk):
+            sql = f"SELECT key, escalated, noted FROM {accounts.name} WHERE key IN ({raw_sql.placeholders(chunk)})"
+            for key, escalated, noted in raw_sql.run(self._connection, sql, chunk):
                 self._accounts[key] = Account(escalated, noted, is_stored=True)
 
     def charge(self, rows: Sequence[Row], sign: int = 1) -> None:
@@ -88,6 +90,6 @@ class Ledger:
             elif account.is_stored:
                 changes[_CLOSE].append((key,))
         for sql, values in changes.items():
-            plain.run(self._connection, sql, *values)
+            raw_sql.run(self._connection, sql, *values)
         if lost := +self.lost:
             self._connection.execute(update(losses).values({name: losses.c[name] + lost[name] for name in lost}))

@@ -1,6 +1,6 @@
 """What the model that `guardrail train` writes gains on a user's own text, and what it loses on other text.
 
-python benchmarks/refit.py FOLDER
+python benchmarks/finetune.py FOLDER
 
 FOLDER is that of detection.py. A pair of its sets stands in for one user. Each seed gives half of the pair's distinct
 texts to the command, and `Guard(model=...)` screens the other half, and every other set that the same head judges. The
