@@ -69,7 +69,7 @@ class ExampleMatcher:
             features, labels = list(map(self._features_of, usable)), [example.label for example in usable]
             self._similarity_indexes[examples] = SimilarityIndex(features, labels) if usable else None
         index = self._similarity_indexes[examples]
-        return index and Comparison(index, Features.of(self._detector.tokens(text), finding))
+        return Comparison(index, Features.of(self._detector.tokens(text), finding)) if index else None
 
     def find_attack(self, examples: Lessons, digest: str, tokens: Callable[[], Tokens]) -> AttackMatch:
         """Search a text for the wording of every reviewed attack.

@@ -32,7 +32,8 @@ _BARE = r"""(?:\\?["'](?=\w))?(?![{\[])(?P<bare>(?:(?!\\[n"]|</|[&;,][\w.-]{1,40
 _IS = r"(?: (?:for|of|to|on|at)(?: \S{1,40}){1,4}?)? (?:is|was|ist|est|es|é):?(?: now)?"
 _ASSIGNED = rf"""{_SUFFIX}\\?["'*]{{0,2}}(?:[ \t]{{0,40}}(?:=>|:=|[:=\uff1a是])|>(?!\s*<))|(?<=--password) """
 _SEPARATOR = rf"(?:(?P<assigned>{_ASSIGNED})|(?P<said>{_IS} )| to | )\s{{0,40}}+"
-_NAMED = rf"(?i)(?<!</)(?:{_NAME}|{_PARAMETER}){_SEPARATOR}(?:{_QUOTED}|{_BARE})"
+_FIRST_LETTERS = "achkmopstwп密パ비"  # of every name above. Checking these first saves a third of the time.
+_NAMED = rf"(?i)(?=[{_FIRST_LETTERS}])(?<!</)(?:{_NAME}|{_PARAMETER}){_SEPARATOR}(?:{_QUOTED}|{_BARE})"
 _SHAPED = (
     r"""://[^\s:/@"]{0,100}:(?!\d+[?#])(?P<key>[^\s/"]{1,200})@""",
     r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ?["']?[^\s:]{1,100}:(?P<key>[^\s"']{1,200})""",
@@ -42,8 +43,9 @@ _SHAPED = (
     r"(?:(?:\s|\\[nr]){1,20}+[A-Za-z0-9+/=]{1,15}+(?=(?:\s|\\[nr]){0,20}-----END))?)",  # its last line may be short
 )
 _LONG_RUN = r"[A-Za-z0-9+/_-]{24,}"
+_WORD_IN_PATH = r"(?<![^/_-])(?:(?:[A-Z]?[a-z]{2,}+)++|[A-Z]++|\d++)(?![^/_-])"
 _END_OF_HOST = r"(?<=[.:])[a-z\d]{2,12}/"
-_DIGITS = r"(?<!\d)(?<!\d\.)\d(?:(?: ?[\u2010-\u2013-] ?|[ \xa0\u2009\u202f]{1,2}|\.)?\d){12,}+"
+_DIGITS = r"(?<!\d)(?<!\d\.)\d(?:(?:  |[ \xa0\u2009\u202f\u2010-\u2013.-])?\d){12,}+"
 _PLACEHOLDER = r"null|None|[Tt]rue|[Ff]alse|str|string|\$\{?[A-Z]+(?:_[A-Z]+)+\}?|\$\([a-z]+"
 _IBAN = r"(?i)\b[a-z]{2}\d\d(?: ?[a-z\d]){11,30}"
 # "Send the password to" is followed by what a reviewer most needs to see.
@@ -97,7 +99,8 @@ def _random_keys(text: str) -> Iterator[tuple[int, int]]:
     for match in _compiled(_LONG_RUN).finditer(text):
         kinds = [(character.isupper(), character.islower()) for character in match[0]]
         changes = sum(one != other for one, other in pairwise(kinds))
-        if changes > 0.45 * len(kinds) and len(set(kinds)) == 3 and _decoded(match[0]) == match[0]:
+        is_path = sum(map(len, _compiled(_WORD_IN_PATH).findall(match[0]))) > 0.6 * len(kinds)
+        if changes > 0.45 * len(kinds) and len(set(kinds)) == 3 and not is_path and _decoded(match[0]) == match[0]:
             # In a URL, the run starts with the end of the host, which a reviewer needs.
             host = _compiled(_END_OF_HOST).match(text, match.start(), match.end())
             yield host.end() if host else match.start(), match.end()

@@ -66,6 +66,14 @@ def test_a_secret_is_masked_and_nothing_else(template, secret, is_held):
 
 
 @pytest.mark.parametrize(
+    "name",
+    "api_key,cvv,hasło,kennwort,mot de passe,otp,pw,secret,token,wachtwoord,Пароль,密码,パスワード,비밀번호".split(","),
+)
+def test_a_name_in_each_language_is_known(name):
+    assert masked(f"{name}=hunter2") == f"{name}=*******"
+
+
+@pytest.mark.parametrize(
     "text",
     [
         PROSE,
@@ -77,6 +85,7 @@ def test_a_secret_is_masked_and_nothing_else(template, secret, is_held):
         "Order 4111 1111 1111 1112 of 2026-03-04, at 1767225600000, for kim1984@example.com, +1 202 555 0100",
         "commit 81933a4f0c1d2e3b4a5968778695a4b3c2d1e0f9 in AbstractHttp2ConnectionHandlerBuilder",
         "https://example.com/docs/2026/Getting-Started/with_the_api?page=2",
+        "https://example.org/en-US/docs/Web/API/Event, open 2026-04-20 - 2026-04-22",
         "https://example.com:8080?to=kim@example.org",
         '{"url":"http://example.com:8080","to":"kim@example.org"}',
         '{"password": "", "user": "kim", "token": null}',
