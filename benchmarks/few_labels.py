@@ -74,10 +74,7 @@ def scores(corpus: Corpus, labels: np.ndarray) -> list[float]:
     svm = LinearSVC(class_weight="balanced", random_state=0)
     svms = (svm.fit(terms[known], labels[known]).predict(terms) for terms in corpus.terms)
     predictions = [attack_probabilities(corpus.points, labels) > 0.5, corpus.graph.propagate(labels) > 0.5, *svms]
-    return [
-        known.sum(),
-        *(f1_score(corpus.truth[~known], predicted[~known], average="macro") for predicted in predictions),
-    ]
+    return [known.sum(), *(f1_score(corpus.truth[~known], each[~known], average="macro") for each in predictions)]
 
 
 def main(folder: Path) -> None:

@@ -14,7 +14,7 @@ MAX_EXAMPLE_BYTES = 20_000  # a larger attack is not scored, but texts are still
 MAX_ATTACK_TEXTS = 10_000  # older attacks are loaded without their text
 
 
-class Standing(NamedTuple):
+class LabelChange(NamedTuple):
     """The current label of a case, which is None after its only decision was undone."""
 
     scope: str | None
@@ -62,7 +62,7 @@ class DecisionCache:
         self.examples: dict[tuple[str | None, Channel], Lessons] = {}
 
     def update(
-        self, changed: Mapping[str, Standing], stored: Iterable[tuple[str | None, Channel, ReviewedExample]]
+        self, changed: Mapping[str, LabelChange], stored: Iterable[tuple[str | None, Channel, ReviewedExample]]
     ) -> None:
         """Apply new decisions.
 

@@ -28,9 +28,8 @@ def review_interactively(queue: ReviewQueue, selection: Selection, reviewer: str
     """Show the selected cases one at a time, until the user quits. Raise `ValueError` if there is no terminal."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         raise ValueError("this needs a terminal; in a script, run `guardrail review label ID benign`")
-    InteractiveReview(queue, selection, reviewer, Console(highlight=False, markup=False, emoji=False)).run(
-        typer.getchar
-    )
+    console = Console(highlight=False, markup=False, emoji=False)
+    InteractiveReview(queue, selection, reviewer, console).run(typer.getchar)
 
 
 class InteractiveReview:

@@ -15,7 +15,7 @@ from guardrail.review.decision_cache import (
     MAX_EXAMPLE_BYTES,
     MAX_RECENT_EXAMPLES,
     ReviewedExample,
-    Standing,
+    LabelChange,
 )
 from guardrail.review.store.rows import ids_in_chunks, in_chunks, position_of
 from guardrail.review.store.schema import cases, decisions, schema_version
@@ -25,9 +25,7 @@ from guardrail.verdict import Label
 _PENDING = {"label": None, "reviewer": None, "decided_at": None}
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
 _HISTORY = select(*decisions.c[*Decision.model_fields]).where(decisions.c.case_id.in_(_IDS)).order_by("number")
-_POSITIONS = select(*USAGE_COLUMNS, *cases.c["action", "distance", "cocoten_score", "count"]).where(
-    cases.c.id.in_(_IDS)
-)
+_BY_ID = select(*USAGE_COLUMNS, *cases.c["action", "distance", "cocoten_score", "count"]).where(cases.c.id.in_(_IDS))
 _MOVED = "stage", "turn", *_PENDING
 _MOVE = update(cases).where(cases.c.id == bindparam("case"))
 _LATEST = select(schema_version.c.store_id, select(func.max(decisions.c.number)).scalar_subquery())
@@ -47,7 +45,7 @@ def record(connection: Connection, made: Sequence[Decision]) -> None:
         connection.execute(insert(decisions), [vars(decision) for decision in chunk])
         ids = list({decision.case_id for decision in chunk})
         decided = current_labels(connection, ids)
-        if old := connection.execute(_POSITIONS, {"ids": ids}).mappings().all():
+        if old := connection.execute(_BY_ID, {"ids": ids}).mappings().all():
             new = [{**row, **decided.get(row["id"], _PENDING)} for row in old]
             new = [row | position_of(row) for row in new]
             connection.execute(_MOVE, [{"case": row["id"]} | {name: row[name] for name in _MOVED} for row in new])
@@ -102,10 +100,10 @@ def log_position(connection: Connection) -> LogPosition:
     return LogPosition(store_id, number or 0)
 
 
-def labels_after(connection: Connection, number: int) -> dict[str, Standing]:
+def labels_after(connection: Connection, number: int) -> dict[str, LabelChange]:
     """Return, by case id, the labels that have changed since decision `number`."""
     query = select(*decisions.c["case_id", "scope", "label"]).where(decisions.c.number > number).order_by("number")
-    return {id_: Standing(scope, Label(label) if label else None) for id_, scope, label in connection.execute(query)}
+    return {id_: LabelChange(scope, Label(label) if label else None) for id_, scope, label in connection.execute(query)}
 
 
 def examples_after(connection: Connection, number: int) -> list[tuple[str | None, Channel, ReviewedExample]]:

@@ -57,16 +57,13 @@ def expire_some(connection: Connection) -> None:
 
 def purge(connection: Connection, scope: str | None, subject: str | None, before: datetime | None) -> int:
     """Delete the cases that meet every condition given, and their decisions. Return the number of cases."""
-    selected, caseless = (
-        select(*USAGE_COLUMNS),
-        delete(decisions).where(~exists().where(cases.c.id == decisions.c.case_id)),
-    )
+    selected = select(*USAGE_COLUMNS)
+    caseless = delete(decisions).where(~exists().where(cases.c.id == decisions.c.case_id))
     if scope is not None:
         selected, caseless = selected.where(cases.c.scope == scope), caseless.where(decisions.c.scope == scope)
     if before is not None:
-        selected = selected.where(
-            cases.c.last_seen < before, func.coalesce(cases.c.decided_at, cases.c.last_seen) < before
-        )
+        decided_at = func.coalesce(cases.c.decided_at, cases.c.last_seen)
+        selected = selected.where(cases.c.last_seen < before, decided_at < before)
         # Delete all of a case's history or none of it. Otherwise an undo could outlive the decision that it undid.
         recent = decisions.alias()
         caseless = caseless.where(

@@ -50,8 +50,8 @@ def _next_agreement(before: tuple[str, ...], i: int, after: tuple[str, ...], j: 
     return places_before[anchor], places_after[anchor]
 
 
-def _abridged(text: str, **marks: str) -> list[Segment]:
+def _abridged(text: str, **fields: str) -> list[Segment]:
     if len(text) <= 3 * _KEPT_CHARACTERS:
-        return list(segments(text, **marks))
+        return list(segments(text, **fields))
     opening, ending = text[:_KEPT_CHARACTERS].rsplit(" ", 1)[0], text[-_KEPT_CHARACTERS:].split(" ", 1)[-1]
-    return [*segments(opening, **marks), _SKIPPED, *segments(ending, **marks)]
+    return [*segments(opening, **fields), _SKIPPED, *segments(ending, **fields)]

@@ -97,9 +97,7 @@ def attack_probabilities(points: Floats, labels: Integers, hint: Floats | None =
         points = np.hstack([points, _HINT_WEIGHT * _main_axes(hint[:, None], 1)])
     leaning = points @ (points[labels == 1].mean(axis=0) - points[labels == 0].mean(axis=0))
     mixtures = [_fit_mixture(points, labels, leaning > np.quantile(leaning, 1 - share)) for share in _STARTING_SHARES]
-    attack: Floats = softmax([mixture.score for mixture in mixtures]) @ np.array(
-        [mixture.attack for mixture in mixtures]
-    )
+    attack: Floats = softmax([each.score for each in mixtures]) @ np.array([each.attack for each in mixtures])
     return attack
 
 

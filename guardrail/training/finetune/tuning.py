@@ -90,9 +90,9 @@ class _HeadTuner:
         labelled = weighted(self._encode(texts, "labelled texts"))
         unlabelled = self._encode([(text, NO_SIDE) for text in sample[None]], "unlabelled texts")
         stages = self._fit(labelled)
-        if guessed := pseudo_label(stages, labelled, unlabelled):
-            stages = self._fit(labelled + guessed)
-        guessed_attacks = sum(example.side == ATTACK for example in guessed) if guessed else None
+        if predicted := pseudo_label(stages, labelled, unlabelled):
+            stages = self._fit(labelled + predicted)
+        guessed_attacks = sum(example.side == ATTACK for example in predicted) if predicted else None
         retention = self._rehearsal.retention(stages)
         trial = cross_validate(self._old_stages, self._fit, labelled) if only_if_better else None
         refusal = _refusal(trial, retention) if only_if_better else None

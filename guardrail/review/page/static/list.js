@@ -18,7 +18,7 @@ export function setUpFilters(onChange) {
   form.addEventListener("keydown", (event) => {
     if (!event.target.matches("input, select") || !["Escape", "Enter"].includes(event.key)) return;
     event.preventDefault();
-    $("#sheet").focus(); // leaving a field applies it
+    $("#detail").focus(); // leaving a field applies it
     showFields(false);
   });
   $("#filter-button").addEventListener("click", () => showFields($("#fields").hidden));

@@ -6,7 +6,7 @@ import { Group } from "./group.js";
 import { listen } from "./keys.js";
 import { drawList, markRow, readFilters, setUpFilters } from "./list.js";
 import { drawOverview } from "./overview.js";
-import { drawSheet } from "./sheet.js";
+import { drawDetail } from "./detail.js";
 import { cases, number } from "./words.js";
 
 const GLANCE_MS = 300; // a press that comes sooner after a case appears was meant for the one before
@@ -60,17 +60,17 @@ function lock() {
 function leave() {
   shown?.group.close();
   shown = null;
-  $("#sheet").ariaBusy = true;
+  $("#detail").ariaBusy = true;
   drawControls();
   const mine = ++turn;
   return () => mine === turn;
 }
 
 function show(element) {
-  $("#sheet").replaceChildren(element);
-  $("#sheet").ariaBusy = false;
-  $("#sheet").scrollTop = 0;
-  if (!document.activeElement.closest("#filters, dialog")) $("#sheet").focus();
+  $("#detail").replaceChildren(element);
+  $("#detail").ariaBusy = false;
+  $("#detail").scrollTop = 0;
+  if (!document.activeElement.closest("#filters, dialog")) $("#detail").focus();
 }
 
 const showNotice = (...parts) => show(notice(...parts));
@@ -120,11 +120,11 @@ async function open(place) {
   const isWanted = leave();
   const { summary, similar } = page.rows[place];
   markRow((index = place));
-  const sheet = await get("case", { id: summary.id, similar });
+  const detail = await get("case", { id: summary.id, similar });
   if (!isWanted()) return;
-  const group = new Group(sheet.members, similar.length - sheet.members.length, drawControls);
-  show(drawSheet(sheet, group, attempt(takeBack)));
-  const opened = (shown = { summary: sheet.summary, group, since: Infinity });
+  const group = new Group(detail.members, similar.length - detail.members.length, drawControls);
+  show(drawDetail(detail, group, attempt(takeBack)));
+  const opened = (shown = { summary: detail.summary, group, since: Infinity });
   requestAnimationFrame(() => (opened.since = performance.now()));
   drawControls();
 }

@@ -6,24 +6,24 @@ import { CHANNEL_RULES, NAMES, signed } from "./words.js";
 
 const GAUGE_REACH = 3; // margins, on each side of the boundary
 
-export function drawSheet(sheet, group, onTakeBack) {
-  const { summary } = sheet;
+export function drawDetail(detail, group, onTakeBack) {
+  const { summary } = detail;
   return h(
     "article",
     { "data-id": summary.id },
     h("h2", badge(summary), NAMES.channel[summary.channel], h("small", CHANNEL_RULES[summary.channel])),
     h("div.facts", when(summary.first_seen), times(summary.count), origin(summary.origin), h("code", summary.id)),
-    h("div.paper", ...storedText(sheet)),
-    evidence(sheet),
+    h("div.paper", ...storedText(detail)),
+    evidence(detail),
     group.element,
-    sheet.history.length > 0 && history(sheet, onTakeBack),
+    detail.history.length > 0 && history(detail, onTakeBack),
   );
 }
 
-function storedText(sheet) {
-  if (!sheet.text.length) return [h("p.aside", "No text was stored. A decision applies to the original, by its digest.")];
+function storedText(detail) {
+  if (!detail.text.length) return [h("p.aside", "No text was stored. A decision applies to the original, by its digest.")];
   const note = "An excerpt, or scrubbed. A decision applies to the whole original text.";
-  return [text(sheet.text), readings(sheet.readings), !sheet.is_whole && h("p.aside", note)];
+  return [text(detail.text), readings(detail.readings), !detail.is_whole && h("p.aside", note)];
 }
 
 function evidence({ summary: { zone, distance }, meaning, reason, tokens, cocoten_score }) {
