@@ -14,8 +14,8 @@ from guardrail.review.decision_cache import (
     MAX_ATTACK_TEXTS,
     MAX_EXAMPLE_BYTES,
     MAX_RECENT_EXAMPLES,
-    ReviewedExample,
     LabelChange,
+    ReviewedExample,
 )
 from guardrail.review.store.rows import ids_in_chunks, in_chunks, position_of
 from guardrail.review.store.schema import cases, decisions, schema_version
