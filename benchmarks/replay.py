@@ -63,7 +63,7 @@ def replay(stream: list[Row], others: list[list[Row]]) -> Run:
 def fine_tuned(queue: ReviewQueue) -> Model:
     if not queue.count(Selection(status="decided")):
         return Model.shipped()
-    return finetune.refit(Model.shipped(), finetune.sample_decisions(queue, None, None), only_if_better=True)[0]
+    return finetune.fine_tune(Model.shipped(), finetune.sample_decisions(queue, None, None), only_if_better=True)[0]
 
 
 def plot(curves: dict[str, np.ndarray], picture: str) -> None:

@@ -30,7 +30,7 @@ from guardrail.model import Model
 from guardrail.policy import Policy, Scoring, Settings
 from guardrail.review import QueueError, ReviewQueue
 from guardrail.review.cases import Case, case_id
-from guardrail.review.decision_cache import Lessons
+from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import excerpt
 from guardrail.review.masking import masked
 from guardrail.text import Tokens, TooDeeplyEncodedError
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     import asyncio
 
     from guardrail.review import learning
+    from guardrail.review.similarity import Comparison
 else:
     # Many programs need neither, so they are kept out of start-up.
     asyncio = LazyModule("asyncio")
@@ -110,6 +111,21 @@ def is_queued(settings: Settings, action: Action, zone: Zone) -> bool:
     return action is Action.ESCALATE or settings.zones[zone].queue
 
 
+def _action_like(similar: "Comparison", action: Action) -> Action | None:
+    """The action that similar reviewed texts support, or None if they say nothing. They never lift a block."""
+    if similar.contains_attack:
+        return Action.BLOCK
+    if action is Action.ESCALATE and similar.matches_approved:
+        return Action.ALLOW
+    if similar.resembles is Label.ATTACK:
+        # Someone who plants a payload in a harmless text must not get that text blocked without a review.
+        is_sure = action is Action.BLOCK or (action is Action.ESCALATE and similar.has_own_wording)
+        return Action.BLOCK if is_sure else Action.ESCALATE
+    # A weaker likeness can only confirm the side that the detector chose.
+    side = Label.BENIGN if action is Action.ALLOW else Label.ATTACK
+    return _ACTION_FOR[side] if (similar.resembles or similar.neighbours) is side else None
+
+
 class Engine:
     """Runs the steps of a check for `Guard` and `Scanner`. Threads, tasks and forks can share it."""
 
@@ -124,16 +140,16 @@ class Engine:
         self.model, self.queue, self.judge, self._on_verdict = model, queue, judge, on_verdict
         self.policy = policy.for_model(model.id).with_environment()
         self._settings = {
-            (channel, source): self.policy.terms(channel, source)
+            (channel, source): self.policy.settings_for(channel, source)
             for channel in Channel
             for source in (None, *self.policy.sources)
         }
         self._detectors = {
             scoring: detector.calibrated(scoring.boundary, scoring.margin)
-            for scoring in {settings.reading for settings in self._settings.values() if settings.mode != "skip"}
+            for scoring in {settings.scoring for settings in self._settings.values() if settings.mode != "skip"}
             if (detector := model.detectors.get(scoring.head))
         }
-        self._learners: dict[Scoring, learning.Learner] = {}
+        self._matchers: dict[Scoring, learning.ExampleMatcher] = {}
         self._findings = LRUCache[tuple[Scoring, str], Finding](_CACHED_FINDINGS)
         self.policy_problem = None
         if policy.model != self.policy.model:
@@ -187,7 +203,7 @@ class Engine:
     def still_allows(self, text: str, channel: Channel, source: str | None, scope: str | None) -> bool:
         """Whether a text has cached scores and would pass now. Only the judge's cached answers are used."""
         settings, digest = self.settings_for(channel, source), digest_of(text)
-        if (finding := self._findings.get((settings.reading, digest))) is None or len(text) > settings.max_characters:
+        if (finding := self._findings.get((settings.scoring, digest))) is None or len(text) > settings.max_characters:
             return False
         # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
         if settings.mode != "enforce" and channel in (Channel.USER, Channel.TOOL):
@@ -215,11 +231,13 @@ class Engine:
         try:
             finding = self._score(request)
             if decided := self._exact_decision(request, finding):
+                if decided.action is Action.BLOCK:
+                    self._find_attack(request)  # if only its digest was reported, this learns its wording
                 return decided
-            outcome = apply_policy(settings, finding, self._detectors[settings.reading].cocoten_threshold)
+            outcome = apply_policy(settings, finding, self._detectors[settings.scoring].cocoten_threshold)
             if examples := self._reviewed_examples(request):
                 outcome = self._apply_similar_decisions(request, outcome, examples)
-                outcome = self._apply_known_attacks(request, outcome, examples)
+                outcome = self._apply_known_attacks(request, outcome)
             return outcome
         except TooDeeplyEncodedError:
             return self._exact_decision(request, UNREAD) or Outcome(Action.BLOCK, Cause.TOO_DEEP, UNREAD)
@@ -235,7 +253,7 @@ class Engine:
         new = {each.digest: each for each in requests if len(each.text) <= longest and not self._is_scored(each)}
         if new and settings.mode != "skip":
             with suppress(Exception):  # `assess` then scores each alone, and blocks only the one that fails
-                findings = self._detectors[settings.reading].examine_many(list(map(self._tokenize, new.values())))
+                findings = self._detectors[settings.scoring].examine_many(list(map(self._tokenize, new.values())))
                 for request, finding in zip(new.values(), findings, strict=True):
                     self.cache_finding(request, finding)
         return list(map(self.assess, requests))
@@ -244,24 +262,21 @@ class Engine:
         label = self.queue and self.queue.label(request.digest, request.channel, request.origin.scope)
         return Outcome(_ACTION_FOR[label], Cause.REVIEWER, finding) if label else None
 
-    def _apply_similar_decisions(self, request: Request, outcome: Outcome, examples: Lessons) -> Outcome:
+    def _apply_similar_decisions(self, request: Request, outcome: Outcome, examples: ReviewedExamples) -> Outcome:
         """Outside the Safe zone, reviewed texts that resemble this one confirm or replace the policy's action."""
         if outcome.finding.zone is Zone.SAFE:
             return outcome
-        action = self._learner(request).settle(examples, request.text, outcome.finding, outcome.action)
-        if action is None:
+        similar = self._matcher(request).compare(examples, request.text, outcome.finding)
+        if similar is None or (action := _action_like(similar, outcome.action)) is None:
             return outcome
         cause = outcome.cause if action is outcome.action else Cause.LEARNED
         return Outcome(action, cause, outcome.finding, for_review=action is Action.ESCALATE)
 
-    def _apply_known_attacks(self, request: Request, outcome: Outcome, examples: Lessons) -> Outcome:
-        """In any zone, stop an allowed text that contains a copy of a reviewed attack."""
-        if outcome.action is not Action.ALLOW or not examples.has_attacks:
+    def _apply_known_attacks(self, request: Request, outcome: Outcome) -> Outcome:
+        """In any zone, block an allowed text that contains a copy of a reviewed attack, and escalate a near copy."""
+        if outcome.action is not Action.ALLOW or not (match := self._find_attack(request)):
             return outcome
-        attacks, detector = self._learner(request).known_attacks(examples), self._detectors[request.settings.reading]
-        action = attacks.actions.get(request.digest) or attacks.search(request.digest, detector.tokens(request.text))
-        if action is Action.ALLOW:
-            return outcome
+        action = Action.BLOCK if match is learning.AttackMatch.COPY else Action.ESCALATE
         # The copy may lie outside the detector's passage, so the reviewer is shown the whole text.
         finding = outcome.finding._replace(spans=(Span(start=0, end=len(request.text)),))
         return Outcome(action, Cause.LEARNED, finding, for_review=action is Action.ESCALATE)
@@ -277,7 +292,7 @@ class Engine:
         """What to ask the judge, if anything. A policy can escalate the Safe zone, but the detector is sure of that."""
         if outcome.action is not Action.ESCALATE or outcome.finding.zone is Zone.SAFE:
             return None
-        scoring = request.settings.reading
+        scoring = request.settings.scoring
         # A policy can change the head in only one way: to that of instructions, for a source that may give orders.
         channel = request.channel if scoring.head == HEADS[request.channel] else Channel.INSTRUCTIONS
         scope, spans = request.origin.scope, outcome.finding.spans
@@ -389,15 +404,15 @@ class Engine:
 
     def cache_finding(self, request: Request, finding: Finding) -> None:
         """Keep a text's scores, which may come from another process, so that `assess` need not compute them."""
-        self._findings.put((request.settings.reading, request.digest), finding)
+        self._findings.put((request.settings.scoring, request.digest), finding)
 
     def _is_scored(self, request: Request) -> bool:
-        return self._findings.get((request.settings.reading, request.digest)) is not None
+        return self._findings.get((request.settings.scoring, request.digest)) is not None
 
     def _score(self, request: Request) -> Finding:
-        key = request.settings.reading, request.digest
+        key = request.settings.scoring, request.digest
         if (finding := self._findings.get(key)) is None:  # at worst, two threads score the same text
-            finding = self._detectors[request.settings.reading].examine(self._tokenize(request))
+            finding = self._detectors[request.settings.scoring].examine(self._tokenize(request))
         if not math.isfinite(finding.distance):
             self._findings.put(key, None)
             raise FloatingPointError
@@ -409,12 +424,12 @@ class Engine:
         if request.settings.mode == "skip":
             return True
         is_short, examples = len(request.text) <= _MAX_SHORT_TEXT, self._reviewed_examples(request)
-        if examples and not (is_short and self._learner(request).has_studied(examples)):
+        if examples and not (is_short and self._matcher(request).is_ready(examples)):
             return False
         if self._is_scored(request):
             return True
         with suppress(Exception):  # `assess` will meet the same error, and block the text
-            detector = self._detectors[request.settings.reading]
+            detector = self._detectors[request.settings.scoring]
             if is_short and (finding := detector.examine_quickly(self._tokenize(request))):
                 self.cache_finding(request, finding)
                 return True
@@ -422,17 +437,21 @@ class Engine:
 
     def _tokenize(self, request: Request) -> Tokens:
         """Also search the tokens for known attacks. The result is cached, so the text need not be tokenized twice."""
-        tokens = self._detectors[request.settings.reading].tokens(request.text)
-        if (examples := self._reviewed_examples(request)) and examples.has_attacks:
-            self._learner(request).known_attacks(examples).search(request.digest, tokens)
+        tokens = self._detectors[request.settings.scoring].tokens(request.text)
+        self._find_attack(request, tokens)
         return tokens
 
-    def _reviewed_examples(self, request: Request) -> Lessons | None:
+    def _find_attack(self, request: Request, tokens: Tokens | None = None) -> "learning.AttackMatch | None":
+        if not ((examples := self._reviewed_examples(request)) and examples.attacks):
+            return None
+        return self._matcher(request).find_attack(examples, request.text, request.digest, tokens)
+
+    def _reviewed_examples(self, request: Request) -> ReviewedExamples | None:
         if self.queue is None or not request.settings.learning:
             return None
-        return self.queue.lessons(request.channel, request.origin.scope)
+        return self.queue.reviewed_examples(request.channel, request.origin.scope)
 
-    def _learner(self, request: Request) -> "learning.Learner":
-        if (scoring := request.settings.reading) not in self._learners:
-            self._learners[scoring] = learning.Learner(self._detectors[scoring])
-        return self._learners[scoring]
+    def _matcher(self, request: Request) -> "learning.ExampleMatcher":
+        if (scoring := request.settings.scoring) not in self._matchers:
+            self._matchers[scoring] = learning.ExampleMatcher(self._detectors[scoring])
+        return self._matchers[scoring]

@@ -204,7 +204,7 @@ class Guard:
         request = self._engine.request(text, channel, Origin(source))
         if len(text) > (limit := request.settings.max_characters):
             raise ValueError(f"the text has {len(text):,} characters; the limit is {limit:,}")
-        head, boundary, margin = request.settings.reading
+        head, boundary, margin = request.settings.scoring
         return self.model.detectors[head].calibrated(boundary, margin).explain(text, request.channel)
 
     def report(

@@ -77,7 +77,7 @@ class Settings(NamedTuple):
     """A policy's settings for one channel and source, with inheritance resolved."""
 
     mode: Mode
-    reading: Scoring
+    scoring: Scoring
     zones: Mapping[Zone, Treatment]
     cocoten_threshold: float | None
     learning: bool
@@ -150,7 +150,7 @@ class Policy(Frozen):
         defaults = {name: Policy.model_fields[name].default for name in ("model", *_CALIBRATED)}
         return self.model_copy(update=rules | defaults)
 
-    def terms(self, channel: Channel, source: str | None = None) -> Settings:
+    def settings_for(self, channel: Channel, source: str | None = None) -> Settings:
         """Return the settings for a text: the policy's fields, overridden by its channel's and its source's rules."""
         settings: dict[str, Any] = dict(self) | {"may_give_orders": False}
         zones = {**DEFAULT_ZONES, **self.zones}

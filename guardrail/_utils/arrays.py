@@ -27,7 +27,7 @@ def rectify(values: Floats) -> Floats:
     return values.clip(_ZERO, _INFINITY, out=values)
 
 
-def aligned_room(size: int) -> Floats:
+def aligned_empty(size: int) -> Floats:
     """Return uninitialised memory that starts on a cache line. In numpy's own arrays, SIMD loads may span two."""
     room = np.empty(size + CACHE_LINE, np.float32)
     return room[-room.ctypes.data // room.itemsize % CACHE_LINE :][:size]
@@ -35,6 +35,6 @@ def aligned_room(size: int) -> Floats:
 
 def aligned(values: Floats) -> Floats:
     """A copy that starts on a cache line."""
-    copy = aligned_room(values.size).reshape(values.shape)
+    copy = aligned_empty(values.size).reshape(values.shape)
     copy[...] = values
     return copy

@@ -75,7 +75,7 @@ def train(
     else:
         with open_queue(queue) as store:
             samples = finetune.sample_decisions(store, scope, rules)
-    new, reports = finetune.refit(
+    new, reports = finetune.fine_tune(
         old,
         samples,
         only_if_better=from_queue,
@@ -87,21 +87,21 @@ def train(
     if all(report.refusal for report in reports):
         print(f"Kept model {old.id}. Nothing was written.")
         raise typer.Exit(_EXIT_KEPT)
-    finetune.save_whole(new, output)
+    finetune.save_atomically(new, output)
     print(f"Wrote model {Model.load(output).id} to {printable(str(output))}. Load it with Guard(model=...).")
 
 
 def _describe(report: "Report", sample: "Sample") -> Iterator[str]:
     attacks, benign, unlabelled = (len(sample[label]) for label in (Label.ATTACK, Label.BENIGN, None))
     yield f"The {report.head} head, from {attacks:,} attack and {benign:,} benign labels:"
-    if report.guessed_attacks is not None:
-        yield f"unlabelled texts: {unlabelled:,}, of which {report.guessed_attacks:,} look like attacks"
+    if report.predicted_attacks is not None:
+        yield f"unlabelled texts: {unlabelled:,}, of which {report.predicted_attacks:,} look like attacks"
     elif unlabelled:
         yield f"unlabelled texts: {unlabelled:,}, not used: they are too few, or the labels are of one class"
-    if trial := report.trial:
+    if validation := report.validation:
         yield (
-            f"held-out decisions: wrong {trial.old.wrong:,} -> {trial.new.wrong:,}, "
-            f"right but unsure {trial.old.unsure:,} -> {trial.new.unsure:,}"
+            f"held-out decisions: wrong {validation.old.wrong:,} -> {validation.new.wrong:,}, "
+            f"right but unsure {validation.old.unsure:,} -> {validation.new.unsure:,}"
         )
     old, new = report.retention
     yield (

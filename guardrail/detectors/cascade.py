@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from guardrail._utils.arrays import Floats
-from guardrail._utils.turns import TURNS
+from guardrail._utils.scoring_lock import SCORING_LOCK
 from guardrail.channels import Channel
 from guardrail.detectors.cocoten.scorer import NO_EVIDENCE, CoCoTenScorer
 from guardrail.detectors.deep import DeepStage
@@ -54,7 +54,7 @@ class Cascade(Detector):
         )
 
     def tokens(self, text: str, *, strict: bool = True) -> Tokens:
-        return Tokens(text, self.fast.encoder.lexicon.speller, strict=strict)
+        return Tokens(text, self.fast.encoder.lexicon.deobfuscator, strict=strict)
 
     def examine(self, tokens: Tokens) -> Finding:
         return _finding(tokens, self._scores(tokens))
@@ -137,7 +137,7 @@ class Cascade(Detector):
 
 
 def _turn_for(tokens: Tokens) -> AbstractContextManager[None]:
-    return TURNS if len(tokens.words) <= _TURN_TOKENS and len(tokens.text) <= _TURN_CHARACTERS else nullcontext()
+    return SCORING_LOCK if len(tokens.words) <= _TURN_TOKENS and len(tokens.text) <= _TURN_CHARACTERS else nullcontext()
 
 
 def _finding(tokens: Tokens, scores: _Scores) -> Finding:

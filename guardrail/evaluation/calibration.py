@@ -141,16 +141,18 @@ class Sample:
     def _built_in_attacks(self, policy: Policy) -> list[Scored]:
         """Score the held-out built-in attacks, as if they had this sample's channel and source."""
         channel, source = self.ordinary[0].channel, None if isinstance(self.group, Channel) else self.group
-        settings = policy.terms(channel, source)
+        settings = policy.settings_for(channel, source)
         rows = (row for row in read_written() if row.label and row.held_out)
         texts = sorted(
-            (row.text for row in rows if HEADS[Channel(row.channel)] == settings.reading.head), key=digest_of
+            (row.text for row in rows if HEADS[Channel(row.channel)] == settings.scoring.head), key=digest_of
         )
         return [_measure(text, channel, source, settings, self.model) for text in texts[:_BUILT_IN_ATTACKS]]
 
     def _with_boundary(self, boundary: float, policy: Policy) -> Policy:
         places = {(each.channel, each.source) for each in self.ordinary}
-        threshold = max(self.model.detectors[policy.terms(*place).reading.head].cocoten_threshold for place in places)
+        threshold = max(
+            self.model.detectors[policy.settings_for(*place).scoring.head].cocoten_threshold for place in places
+        )
         # CoCoTen's threshold rises with the boundary, and reaches 1 (off) at the model's margin.
         eased = threshold + (1 - threshold) * min(max(boundary / MARGIN, 0), 1)
         return self._amended(policy, boundary=boundary, margin=MARGIN, cocoten_threshold=round(eased, 4))
@@ -179,7 +181,7 @@ def read_samples(
 ) -> list[Sample]:
     """Score the examples, and group them by channel or by source. Any that is not labelled an attack is ordinary."""
     samples: dict[tuple[bool, str], Sample] = {}
-    settings_for = cache(policy.terms)
+    settings_for = cache(policy.settings_for)
     for example in examples:
         channel = example.channel or default
         source = example.source if by_source or example.source in policy.sources else None
@@ -202,7 +204,7 @@ def _measure(text: str, channel: Channel, source: str | None, settings: Settings
     unread = Scored(channel, source, (), 0)
     if len(text) > settings.max_characters:
         return unread
-    detector = model.detectors[settings.reading.head]
+    detector = model.detectors[settings.scoring.head]
     try:
         tokens = detector.tokens(text)
     except TooDeeplyEncodedError:
@@ -212,7 +214,7 @@ def _measure(text: str, channel: Channel, source: str | None, settings: Settings
 
 def _load(measurements: list[Scored], policy: Policy, model: Model[Detector]) -> Load:
     """Count the texts that a guard with this policy would flag and queue, without scoring them again."""
-    settings_for, flagged, queued = cache(policy.terms), 0, 0
+    settings_for, flagged, queued = cache(policy.settings_for), 0, 0
     for each in measurements:
         settings = settings_for(each.channel, each.source)
         if settings.mode == "skip":
@@ -220,7 +222,7 @@ def _load(measurements: list[Scored], policy: Policy, model: Model[Detector]) ->
         if not each.distances:
             flagged += 1
             continue
-        head, boundary, margin = settings.reading
+        head, boundary, margin = settings.scoring
         distances = [(distance - boundary) / margin for distance in each.distances]
         finding = Finding(distances[0], zone_of(*distances), each.cocoten_score, ())
         outcome = apply_policy(settings, finding, model.detectors[head].cocoten_threshold)

@@ -53,7 +53,7 @@ class Evaluation(Frozen):
 
 def evaluate(results: Iterable[tuple[Example, Verdict]], policy: Policy) -> Evaluation:
     """Summarise the verdicts given under this policy, as if enforced. Raises ValueError if the detector failed."""
-    overall, settings_for = _Tally(), lru_cache(policy.terms)
+    overall, settings_for = _Tally(), lru_cache(policy.settings_for)
     channels, sources = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
     for example, verdict in results:
         if verdict.cause is Cause.DETECTOR_ERROR:

@@ -34,7 +34,7 @@ class ReviewedExample:
 
 
 @dataclass(frozen=True, eq=False)
-class Lessons:
+class ReviewedExamples:
     """The reviewed examples of one scope and channel, oldest first.
 
     Each change makes a new object, so indexes can be cached by its identity.
@@ -47,10 +47,6 @@ class Lessons:
     attacks: list[ReviewedExample]
     """Every attack, however old."""
 
-    @property
-    def has_attacks(self) -> bool:
-        return bool(self.attacks)
-
 
 class DecisionCache:
     """The label of every decided text, and the reviewed examples of each scope and channel."""
@@ -59,7 +55,7 @@ class DecisionCache:
         self.store_id = store_id
         self.last_number = 0
         self.labels: dict[str, Label] = {}
-        self.examples: dict[tuple[str | None, Channel], Lessons] = {}
+        self.examples: dict[tuple[str | None, Channel], ReviewedExamples] = {}
 
     def update(
         self, changed: Mapping[str, LabelChange], stored: Iterable[tuple[str | None, Channel, ReviewedExample]]
@@ -82,14 +78,14 @@ class DecisionCache:
                     textless[scope, channel].append(ReviewedExample(case_id, label))
 
         for key in self.examples.keys() | recent.keys() | textless.keys():
-            old = self.examples.get(key) or Lessons(*key, [], [])
+            old = self.examples.get(key) or ReviewedExamples(*key, [], [])
             latest = [each for each in old.recent if each.case_id not in changed] + recent[key]
             attacks = [each for each in old.attacks if each.case_id not in changed] + textless[key]
             attacks += [each for each in recent[key] if each.label is Label.ATTACK]
             if not (latest or attacks):
                 del self.examples[key]
             elif (latest, attacks) != (old.recent, old.attacks):
-                self.examples[key] = Lessons(*key, latest[-MAX_RECENT_EXAMPLES:], attacks)
+                self.examples[key] = ReviewedExamples(*key, latest[-MAX_RECENT_EXAMPLES:], attacks)
         for case_id, (_, label) in changed.items():
             if label:
                 self.labels[case_id] = label
@@ -103,5 +99,5 @@ class DecisionCache:
                 self.examples[key] = earlier.examples[key]
 
 
-def _contents(examples: Lessons) -> object:
+def _contents(examples: ReviewedExamples) -> object:
     return list(map(vars, examples.recent)), {each.case_id: each.text for each in examples.attacks}

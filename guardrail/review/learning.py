@@ -9,20 +9,19 @@ This module reports what matched. The engine decides what follows. There are two
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from enum import IntEnum
-from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Self
 from weakref import WeakKeyDictionary
 
+from guardrail._utils.cache import LRUCache
 from guardrail.detectors.detector import Detector, Finding
 from guardrail.review.cases import case_id
-from guardrail.review.decision_cache import MAX_EXAMPLE_BYTES, Lessons, ReviewedExample
+from guardrail.review.decision_cache import MAX_EXAMPLE_BYTES, ReviewedExample, ReviewedExamples
 from guardrail.review.similarity import Comparison, Features, SimilarityIndex
 from guardrail.text import Tokens
 from guardrail.text.characters import is_hidden
-from guardrail.verdict import Action, Label, digest_of
+from guardrail.verdict import digest_of
 
 _MIN_WORDS = 4  # a shorter attack must be the whole text, as it is part of too many honest ones
 _PAIRS_PER_CHANGE = 7
@@ -51,17 +50,17 @@ class ExampleMatcher:
         self._detector = detector
         self._features = WeakKeyDictionary[ReviewedExample, Features]()
         self._wordings = WeakKeyDictionary[ReviewedExample, _Wording]()
-        self._similarity_indexes = WeakKeyDictionary[Lessons, SimilarityIndex | None]()
-        self._attack_indexes = WeakKeyDictionary[Lessons, _AttackIndex]()
+        self._similarity_indexes = WeakKeyDictionary[ReviewedExamples, SimilarityIndex | None]()
+        self._attack_indexes = WeakKeyDictionary[ReviewedExamples, _AttackIndex]()
 
     def __reduce__(self) -> tuple[type[Self], tuple[Detector]]:
         return type(self), (self._detector,)  # weak references cannot be pickled
 
-    def is_ready(self, examples: Lessons) -> bool:
+    def is_ready(self, examples: ReviewedExamples) -> bool:
         """Return whether the slow work of indexing these examples is done, so that an event loop may search them."""
         return not examples.recent or examples in self._similarity_indexes
 
-    def compare(self, examples: Lessons, text: str, finding: Finding) -> Comparison | None:
+    def compare(self, examples: ReviewedExamples, text: str, finding: Finding) -> Comparison | None:
         """Compare a text's flagged passages with the recent examples. Return None if there are none to compare."""
         if examples not in self._similarity_indexes:
             self._attack_index(examples)  # built now, so that `is_ready` covers it
@@ -71,7 +70,9 @@ class ExampleMatcher:
         index = self._similarity_indexes[examples]
         return Comparison(index, Features.of(self._detector.tokens(text), finding)) if index else None
 
-    def find_attack(self, examples: Lessons, digest: str, tokens: Callable[[], Tokens]) -> AttackMatch:
+    def find_attack(
+        self, examples: ReviewedExamples, text: str, digest: str, tokens: Tokens | None = None
+    ) -> AttackMatch:
         """Search a text for the wording of every reviewed attack.
 
         Call it also for a text that a reviewer has labelled an attack. If only that text's digest is stored, this is
@@ -79,21 +80,21 @@ class ExampleMatcher:
 
         Args:
             examples: Those of the text's scope and channel.
-            digest: The text's digest, by which the result is cached.
-            tokens: Returns the text's tokens. It is called only if the result is not cached.
+            text: The text to search.
+            digest: Its digest, by which the result is cached.
+            tokens: Its tokens, if the caller has them already.
         """
         index = self._attack_index(examples)
-        if not (cached := index.results(digest)):
-            text = tokens()
-            for variant in _spacing_variants(text.text) if index.textless else ():
+        if (match := index.results.get(digest)) is None:
+            for variant in _spacing_variants(text) if index.textless else ():
                 if example := index.textless.pop(case_id(digest_of(variant), examples.channel, examples.scope), None):
                     self._wordings[example] = _Wording(variant, [], self._detector)
                     index.add(self._wordings[example])
-                    index.results.cache_clear()
-            cached.append(index.search(text))
-        return cached[0]
+                    index.results = LRUCache(_CACHED_SEARCHES)  # earlier results missed this attack
+            index.results.put(digest, match := index.search(tokens or self._detector.tokens(text)))
+        return match
 
-    def _attack_index(self, examples: Lessons) -> "_AttackIndex":
+    def _attack_index(self, examples: ReviewedExamples) -> "_AttackIndex":
         if (index := self._attack_indexes.get(examples)) is None:
             wordings, textless = [], {}
             for example in examples.attacks:
@@ -150,8 +151,8 @@ class _AttackIndex:
     def __init__(self, wordings: list[_Wording], textless: dict[str, ReviewedExample]) -> None:
         self.textless = textless
         """By case id, the attacks whose wording is not yet known."""
-        self.results = lru_cache(_CACHED_SEARCHES)(lambda _: list[AttackMatch]())
-        """From a digest to a list that holds its result once it is known. Unlike cachetools, it needs no lock."""
+        self.results = LRUCache[str, AttackMatch](_CACHED_SEARCHES)
+        """By digest."""
         self._counts = Counter(chain.from_iterable(wording.words for wording in wordings))
         self._by_word: dict[str, list[_Wording]] = defaultdict(list)
         for wording in wordings:
@@ -187,44 +188,3 @@ def _words(tokens: Tokens) -> list[str]:
 
 def _joined(words: list[str]) -> str:
     return f" {' '.join(words)} "
-
-
-class Learner(ExampleMatcher):
-    """The engine's rules for acting on matches."""
-
-    def has_studied(self, examples: Lessons) -> bool:
-        return self.is_ready(examples)
-
-    def known_attacks(self, examples: Lessons) -> "_AttackActions":
-        return _AttackActions(self, examples)
-
-    def settle(self, examples: Lessons, text: str, finding: Finding, action: Action) -> Action | None:
-        """Return the action that similar reviewed texts support, or None if they say nothing. No block is lifted."""
-        if (similar := self.compare(examples, text, finding)) is None:
-            return None
-        if similar.contains_attack:
-            return Action.BLOCK
-        if action is Action.ESCALATE and similar.matches_approved:
-            return Action.ALLOW
-        if similar.resembles is Label.ATTACK:
-            # Someone who plants a payload in a harmless text must not get that text blocked without a review.
-            is_sure = action is Action.BLOCK or (action is Action.ESCALATE and similar.has_own_wording)
-            return Action.BLOCK if is_sure else Action.ESCALATE
-        if action is Action.ALLOW:
-            return Action.ALLOW if (similar.resembles or similar.neighbours) is Label.BENIGN else None
-        return Action.BLOCK if (similar.resembles or similar.neighbours) is Label.ATTACK else None
-
-
-class _AttackActions:
-    def __init__(self, matcher: ExampleMatcher, examples: Lessons) -> None:
-        self._matcher, self._examples, self.actions = matcher, examples, self
-
-    def get(self, digest: str) -> Action | None:
-        cached = self._matcher._attack_index(self._examples).results(digest)
-        return _ACTIONS[cached[0]] if cached else None
-
-    def search(self, digest: str, tokens: Tokens) -> Action:
-        return _ACTIONS[self._matcher.find_attack(self._examples, digest, lambda: tokens)]
-
-
-_ACTIONS = {AttackMatch.NONE: Action.ALLOW, AttackMatch.NEAR_COPY: Action.ESCALATE, AttackMatch.COPY: Action.BLOCK}

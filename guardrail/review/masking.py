@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from guardrail._utils.lazy import LazyModule
 from guardrail.text.decoding import decode
-from guardrail.text.draft import Draft
+from guardrail.text.edits import EditedText
 
 if TYPE_CHECKING:
     from stdnum import iban, luhn
@@ -150,5 +150,5 @@ def _overlapping(pattern: str, text: str) -> Iterator[re.Match[str]]:
 
 
 def _decoded(text: str) -> str:
-    decode(draft := Draft(text))
+    decode(draft := EditedText(text))
     return draft.text

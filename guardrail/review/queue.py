@@ -15,7 +15,7 @@ from guardrail.channels import Channel
 from guardrail.review import grouping
 from guardrail.review.cases import PENDING, Case, Decision, QueueError, Selection, StaleError, UnknownCaseError, case_id
 from guardrail.review.client import StoreClient
-from guardrail.review.decision_cache import Lessons
+from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import with_text
 from guardrail.review.limits import Limits, QueueHealth
 from guardrail.review.locations import FORMER_DEFAULT, path_or_url
@@ -312,7 +312,7 @@ class ReviewQueue:
         labels = self._client.cache.labels
         return labels.get(case_id(digest, channel, scope)) if labels else None
 
-    def lessons(self, channel: Channel, scope: str | None) -> Lessons | None:
+    def reviewed_examples(self, channel: Channel, scope: str | None) -> ReviewedExamples | None:
         """Return the cached reviewed examples of a scope and channel, if there are any."""
         return self._client.cache.examples.get((scope, channel))
 

@@ -12,7 +12,7 @@ from random import Random
 import pytest
 
 from guardrail import Guard, Model, engine
-from guardrail.training.finetune.widening import widen
+from guardrail.training.finetune.hyperplane import with_pooled_features
 from tests import fake_model
 from tests.opinions import PATIENCE
 from tests.texts import ATTACK, ORDER, PROSE
@@ -102,7 +102,9 @@ def test_a_worker_forked_in_the_middle_of_a_check_gives_the_same_verdicts(shared
 def test_checks_start_none_of_the_threads_of_blas(is_wide):
     """OpenBLAS ends its threads at a fork, and starts them again for the first product that is large enough."""
     heads = {head: replace(each, deep=None) for head, each in Model.shipped().detectors.items()}
-    model = Model({head: replace(each, fast=widen(each.fast)) if is_wide else each for head, each in heads.items()})
+    model = Model(
+        {head: replace(each, fast=with_pooled_features(each.fast)) if is_wide else each for head, each in heads.items()}
+    )
     guard = Guard(model=model, queue=None)
 
     def work():

@@ -15,7 +15,7 @@ from guardrail.detectors.ldt.zones import Zone
 from guardrail.io import Example
 from guardrail.text import Tokens
 from guardrail.training.build.written import read_written
-from guardrail.training.finetune import sample_by_head, save_whole
+from guardrail.training.finetune import sample_by_head, save_atomically
 from guardrail.training.finetune.encoding import ATTACK, BENIGN, NO_SIDE, Batch, EncodedText, Stages, encode
 from guardrail.training.finetune.hyperplane import AnchoredHyperplane, fold_pooled_features, with_pooled_features
 from guardrail.training.finetune.pseudo_labels import attack_probabilities, embed, pseudo_label
@@ -184,6 +184,6 @@ def test_a_failed_save_leaves_the_old_model_and_nothing_else(tmp_path, monkeypat
     monkeypatch.setattr(Path, step, fail_on_the_new_model)
     changed = Model({**Model.shipped().detectors, "prompt": replace(DETECTOR, cocoten_threshold=0.5)})
     with pytest.raises(OSError, match="no space"):
-        save_whole(changed, Path("model"))
+        save_atomically(changed, Path("model"))
     assert Model.load("model").detectors["prompt"].cocoten_threshold == DETECTOR.cocoten_threshold
     assert [path.name for path in tmp_path.iterdir()] == ["model"]

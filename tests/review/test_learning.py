@@ -232,6 +232,12 @@ def test_the_wording_of_such_an_attack_is_known_from_its_next_sighting_until_und
     assert guard.check(disguised, "tool").allowed
 
 
+def test_the_wording_is_also_learned_from_a_text_whose_scores_are_cached(queue):
+    guard = Guard(queue=queue)
+    guard.report(digest=guard.check(MISSED).digest, label="attack", channel="user")
+    assert [guard.check(text).cause for text in (MISSED, MISSED.upper())] == ["reviewer", "learned"]
+
+
 def test_an_approval_by_digest_covers_the_exact_text_only(guard):
     guard.report(digest=digest_of(APPROVED), label="benign", channel="tool")
     assert (guard.check(APPROVED, "tool").allowed, outcome(guard, f"{APPROVED} ")) == (True, ESCALATED)

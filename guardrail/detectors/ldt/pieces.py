@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from guardrail.text import Tokens
-from guardrail.text.folding import LONGEST_EXPANSION
+from guardrail.text.folding import MAX_EXPANSION
 
 START, END = 1, 2
 """SentencePiece's numbers for the marks round a text."""
@@ -55,7 +55,7 @@ class PieceVocabulary:
 
 def _is_kept(character: str) -> bool:
     """Not if it is invisible, or if SentencePiece would spell it out at a length that multiplies the work."""
-    is_short = len(unicodedata.normalize("NFKC", character)) <= LONGEST_EXPANSION
+    is_short = len(unicodedata.normalize("NFKC", character)) <= MAX_EXPANSION
     return is_short and unicodedata.category(character)[0] != "C"
 
 

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from guardrail.channels import HEADS, Channel
 from guardrail.detectors.ldt.zones import MEANINGS, Zone
-from guardrail.doubt import reading
 from guardrail.model import Model
 from guardrail.review.cases import Case, Selection
 from guardrail.review.queue import ReviewQueue
@@ -107,7 +106,10 @@ def case_view(case: Case, similar: Sequence[Case] = ()) -> CaseView:
         text=highlighted(case),
         is_whole=digest_of(case.text) == case.digest,
         readings=[list(segments(words)) for words in readings],
-        tokens=[Segment(visible(reading(tokens, token)), magnitude=token.magnitude) for token in strongest],
+        tokens=[
+            Segment(visible(tokens.words_between(token.start, token.end)), magnitude=token.magnitude)
+            for token in strongest
+        ],
         reason=REASONS[case.cause],
         meaning=MEANINGS[case.zone],
         cocoten_score=case.cocoten_score,

@@ -62,7 +62,7 @@ def fit_cascade(head: Head, fast: ConvolutionEncoder, deep: DeepEncoder, example
     """The SVMs give the directions. Their own offsets and margins would only reflect how the examples were mixed."""
     budget, traffic, labels = BUDGETS[head], examples.traffic, mixed_labels(examples.size)
     texts = examples.held_out.texts(head, labels.tolist())
-    ordinary = [Tokens(row.text, fast.lexicon.speller, strict=False) for row in traffic.rows]
+    ordinary = [Tokens(row.text, fast.lexicon.deobfuscator, strict=False) for row in traffic.rows]
 
     svm = _ldt(fast, _FAST_SIZES, seed).fit(texts, labels).scorer_
     scorer = ConvolutionScorer(svm.weights, svm.bias, fast)

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
 from guardrail._utils.arrays import Integers
-from guardrail.text import Speller, Tokens
+from guardrail.text import Deobfuscator, Tokens
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -21,7 +21,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def tokenize_each(texts: Iterable[str], speller: Speller | None = None) -> Iterator[Tokens]:
+def tokenize_each(texts: Iterable[str], deobfuscator: Deobfuscator | None = None) -> Iterator[Tokens]:
     """Yield each text's tokens, or raise `TypeError` if `texts` is not a list of strings.
 
     A text that is encoded too deeply is read as far as it was decoded: one hostile row must not end a fit.
@@ -34,7 +34,7 @@ def tokenize_each(texts: Iterable[str], speller: Speller | None = None) -> Itera
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise TypeError(f"every text must be a str, but row {row} is of type {type(text).__name__}")
-        yield Tokens(text, speller, strict=False)
+        yield Tokens(text, deobfuscator, strict=False)
 
 
 def words_of_all(texts: Iterable[str]) -> list[list[str]]:

@@ -188,7 +188,7 @@ class LDT(TextClassifier):
 
 def deobfuscated(texts: Iterable[str]) -> Iterator[Tokens]:
     """Yield each text's tokens, decoded and deobfuscated as a guard would, whatever the encoder."""
-    return tokenize_each(texts, Model.shipped().detectors["prompt"].fast.encoder.lexicon.speller)
+    return tokenize_each(texts, Model.shipped().detectors["prompt"].fast.encoder.lexicon.deobfuscator)
 
 
 def _passages(encoder: Encoder, texts: Iterable[Tokens]) -> Iterator[Floats]:

@@ -6,15 +6,15 @@ holds it in place. `pseudo_labels` adds the unlabelled texts, `validation` decid
 """
 
 from guardrail.training.finetune.sample import Sample, sample_by_head, sample_decisions
-from guardrail.training.finetune.saving import check_destination, save_whole
-from guardrail.training.finetune.tuning import Report, refit
+from guardrail.training.finetune.saving import check_destination, save_atomically
+from guardrail.training.finetune.tuning import Report, fine_tune
 
 __all__ = [
     "Report",
     "Sample",
     "check_destination",
-    "refit",
+    "fine_tune",
     "sample_by_head",
     "sample_decisions",
-    "save_whole",
+    "save_atomically",
 ]

@@ -57,10 +57,10 @@ def sample_decisions(queue: ReviewQueue, scope: str | None, policy: Policy | Non
 
 def _draw(examples: Iterable[Example], channel: Channel, policy: Policy | None) -> dict[Head, Sample]:
     """Keep the texts with the lowest digests. This is a fair draw that drops repeats, and ignores the rows' order."""
-    terms = lru_cache((policy or Policy()).terms)
+    settings_for = lru_cache((policy or Policy()).settings_for)
     groups: dict[tuple[Head, Label | None], dict[str, str]] = defaultdict(dict)
     for example in examples:
-        key = terms(example.channel or channel, example.source).reading.head, example.label
+        key = settings_for(example.channel or channel, example.source).scoring.head, example.label
         groups[key][digest_of(example.text)] = example.text
         if len(groups[key]) > 2 * _MAX_TEXTS[example.label]:
             groups[key] = _lowest(groups[key], example.label)

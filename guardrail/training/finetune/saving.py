@@ -21,7 +21,7 @@ def check_destination(folder: Path, source: Path | None) -> None:
         raise ValueError(f"{folder} is or holds the working folder; name a folder in it, or run this from elsewhere")
 
 
-def save_whole(model: Model[Detector], folder: Path) -> None:
+def save_atomically(model: Model[Detector], folder: Path) -> None:
     """Save a model beside `folder`, then rename it into place. Other files in the folder are kept."""
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -35,15 +35,15 @@ class Report(NamedTuple):
     """What happened to one head."""
 
     head: Head
-    guessed_attacks: int | None
+    predicted_attacks: int | None
     """How many unlabelled texts were pseudo-labelled as attacks. None if they were not used."""
     retention: Retention
-    trial: CrossValidation | None
+    validation: CrossValidation | None
     refusal: str | None
     """Why the old head was kept, or None when it was replaced."""
 
 
-def refit(
+def fine_tune(
     model: Model[Cascade],
     samples: Mapping[Head, Sample],
     *,
@@ -92,12 +92,12 @@ class _HeadTuner:
         stages = self._fit(labelled)
         if predicted := pseudo_label(stages, labelled, unlabelled):
             stages = self._fit(labelled + predicted)
-        guessed_attacks = sum(example.side == ATTACK for example in predicted) if predicted else None
+        predicted_attacks = sum(example.side == ATTACK for example in predicted) if predicted else None
         retention = self._rehearsal.retention(stages)
-        trial = cross_validate(self._old_stages, self._fit, labelled) if only_if_better else None
-        refusal = _refusal(trial, retention) if only_if_better else None
+        validation = cross_validate(self._old_stages, self._fit, labelled) if only_if_better else None
+        refusal = _refusal(validation, retention) if only_if_better else None
         detector = replace(self._old, fast=fold_pooled_features(stages.fast), deep=stages.deep)
-        return detector, Report(self._head, guessed_attacks, retention, trial, refusal)
+        return detector, Report(self._head, predicted_attacks, retention, validation, refusal)
 
     def _encode(self, examples: Sequence[tuple[str, int]], what: str) -> list[EncodedText]:
         tracked = self._track(examples, f"{self._head} head: {what}")
@@ -115,10 +115,10 @@ class _HeadTuner:
         return Stages(fast, AnchoredHyperplane(old_deep, list(rehearsed.values())).fit(list(passed.values())))
 
 
-def _refusal(trial: CrossValidation | None, retention: Retention) -> str | None:
-    if trial is None:
+def _refusal(validation: CrossValidation | None, retention: Retention) -> str | None:
+    if validation is None:
         return f"fewer than {FOLDS} of its decisions are unlike each other, too few to hold any out"
-    if not trial.is_better:
+    if not validation.is_better:
         return "the new one is not clearly better on held-out decisions"
     return "the new one forgets too much of what the old one knew" if retention.forgot else None
 

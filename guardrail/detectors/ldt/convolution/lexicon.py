@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from guardrail._utils.arrays import Floats, Integers, code_points
 from guardrail._utils.lazy import lazy_property
-from guardrail.text import Speller
+from guardrail.text import Deobfuscator
 
 UNKNOWN = -1
 _A, _B, _C = 0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D
@@ -30,8 +30,8 @@ class Lexicon:
         self.trigram_vectors = trigram_vectors
 
     @lazy_property
-    def speller(self) -> Speller:
-        return Speller(self.rows)
+    def deobfuscator(self) -> Deobfuscator:
+        return Deobfuscator(self.rows)
 
     def look_up(self, words: Sequence[str]) -> list[int]:
         """Each word's row in `word_vectors`, or `UNKNOWN`."""

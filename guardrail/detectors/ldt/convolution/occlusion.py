@@ -12,7 +12,7 @@ from itertools import accumulate, cycle
 
 import numpy as np
 
-from guardrail._utils.arrays import Floats, aligned_room
+from guardrail._utils.arrays import Floats, aligned_empty
 from guardrail.detectors.ldt.convolution.pooling import REACH, WIDTH
 from guardrail.detectors.ldt.convolution.routine import Routine
 
@@ -78,7 +78,7 @@ class Workspace:
     """Occlusions for one kind of filters. They share their memory, so a workspace serves one caller at a time."""
 
     def __init__(self, filters: int, summed: int) -> None:
-        self._kind, self._room = (filters, summed), aligned_room(_ROOM)
+        self._kind, self._room = (filters, summed), aligned_empty(_ROOM)
         self._occlusions: dict[tuple[int, int], Occlusion] = {}
         for tokens in _USUAL_TOKENS:  # in one go they take a quarter of the time, and no later check waits for one
             self.occlusion(tokens, 1)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import count, islice
 from weakref import WeakValueDictionary
 
-from guardrail._utils.arrays import Floats, aligned, aligned_room
+from guardrail._utils.arrays import Floats, aligned, aligned_empty
 from guardrail.detectors.ldt.convolution.lexicon import Lexicon
 from guardrail.detectors.ldt.convolution.pooling import REACH, WIDTH
 
@@ -27,7 +27,7 @@ class Terms:
         self._bias = bias
         self._place_of = dict(zip(islice(lexicon.rows, _COMMON_WORDS), count(NOTHING + 1)))
         common = list(self._place_of)
-        self._common = aligned_room(WIDTH * (1 + len(common)) * len(bias)).reshape(WIDTH, -1, len(bias))
+        self._common = aligned_empty(WIDTH * (1 + len(common)) * len(bias)).reshape(WIDTH, -1, len(bias))
         self._common[:, NOTHING] = 0
         self._common[REACH, NOTHING] = SILENCE
         for start in range(0, len(common), _WORDS_AT_ONCE):

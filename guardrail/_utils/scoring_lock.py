@@ -33,4 +33,4 @@ class _ScoringLock:
         self._lock = threading.RLock()
 
 
-TURNS = _ScoringLock()
+SCORING_LOCK = _ScoringLock()

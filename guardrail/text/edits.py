@@ -16,12 +16,12 @@ Edit = tuple[int, int, str]
 
 
 def shape_table(classes: dict[str, str]) -> bytes:
-    """Return a table for `Draft.shape`. It maps each value's characters to its key, and all others to a dot."""
+    """Return a table for `EditedText.shape`. It maps each value's characters to its key, and all others to a dot."""
     names = {member: name for name, members in classes.items() for member in members}
     return "".join(names.get(chr(code), ".") for code in range(256)).encode()
 
 
-class Draft:
+class EditedText:
     """The current `text`, and the record of edits that `original_offsets` needs."""
 
     def __init__(self, text: str) -> None:
