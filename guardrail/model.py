@@ -20,7 +20,7 @@ from guardrail.detectors.detector import Detector
 from guardrail.detectors.ldt.embeddings import Embeddings, EmbeddingsEncoder
 from guardrail.detectors.ldt.encoder import DeepEncoder
 from guardrail.detectors.ldt.transformer import GRAPH_FILE, PIECES_FILE, Transformer, TransformerEncoder
-from guardrail.detectors.unpacking import unpack
+from guardrail.detectors.loading import unpack
 
 FORMAT = "langchain-guardrail model"
 FORMAT_VERSION = 3

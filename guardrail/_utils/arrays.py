@@ -7,7 +7,6 @@ Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 CACHE_LINE = 16  # floats
-_ZERO, _INFINITY = np.float32(0), np.float32(np.inf)
 
 
 def code_points(text: str) -> NDArray[np.uint32]:
@@ -22,15 +21,10 @@ def unit_rows(vectors: Floats) -> Floats:
     return scaled
 
 
-def rectify(values: Floats) -> Floats:
-    """Make negative values 0, in place. With both bounds, `clip` is four times as fast as `maximum` with a number."""
-    return values.clip(_ZERO, _INFINITY, out=values)
-
-
 def aligned_empty(size: int) -> Floats:
     """Return uninitialised memory that starts on a cache line. In numpy's own arrays, SIMD loads may span two."""
-    room = np.empty(size + CACHE_LINE, np.float32)
-    return room[-room.ctypes.data // room.itemsize % CACHE_LINE :][:size]
+    memory = np.empty(size + CACHE_LINE, np.float32)
+    return memory[-memory.ctypes.data // memory.itemsize % CACHE_LINE :][:size]
 
 
 def aligned(values: Floats) -> Floats:

@@ -1,10 +1,12 @@
 """The detector that ships: the fast stage reads every text, and the deep stage the few that pass the gate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from guardrail._utils.arrays import Floats
 from guardrail._utils.scoring_lock import SCORING_LOCK
@@ -14,13 +16,12 @@ from guardrail.detectors.deep import DeepStage
 from guardrail.detectors.detector import Detector, Finding, Measurement, Stored
 from guardrail.detectors.ldt.scorer import ConvolutionScorer, Diagnosis
 from guardrail.detectors.ldt.zones import MARGIN, Zone, zone_of
-from guardrail.detectors.packing import pack
 from guardrail.text import Tokens
 from guardrail.verdict import Explanation, Stage, TokenEffect, merged
 
 _DECIDING_TOKENS = 5
-# Other threads may have to wait for a turn to end. One of this size takes 2 ms, and a hostile one several times that.
-_TURN_TOKENS, _TURN_CHARACTERS = 2_000, 10_000
+# Longer texts are scored without the lock, so that other threads do not wait. One of this size takes about 2 ms.
+_MAX_LOCKED_TOKENS, _MAX_LOCKED_CHARACTERS = 2_000, 10_000
 # With no words there is nothing to obey, whatever a model would make of an empty passage.
 _WORDLESS = Finding(-MARGIN, Zone.SAFE, 0.0, ())
 
@@ -65,13 +66,13 @@ class Cascade(Detector):
 
     def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:
         return [
-            _finding(tokens, self._deepened(tokens, self._with_cocoten(tokens, diagnosis, "fast")))
+            _finding(tokens, self._after_gate(tokens, self._before_gate(tokens, diagnosis)))
             for tokens, diagnosis in zip(texts, self.fast.diagnose_many(texts), strict=True)
         ]
 
     def explain(self, text: str, channel: Channel) -> Explanation:
         tokens = self.tokens(text)
-        scores = self._deepened(tokens, self._fast_scores(tokens), every_token=True)
+        scores = self._after_gate(tokens, self._fast_scores(tokens), every_token=True)
         diagnosis, (distance, zone, cocoten_score, *_) = scores.diagnosis, _finding(tokens, scores)
         offsets = tokens.offsets[slice(*diagnosis.passage)].tolist()
         effects = tuple(
@@ -106,23 +107,59 @@ class Cascade(Detector):
         return self.cocoten.embed(words)
 
     def stored(self) -> Stored:
-        floor = {"cocoten_floor": self.cocoten_floor} if math.isfinite(self.cocoten_floor) else {}
-        thresholds = {"cocoten_threshold": self.cocoten_threshold, "cocoten_gate": self.cocoten_gate, **floor}
-        return pack(self.fast, self.cocoten, self.deep, **thresholds)
+        """`loading.py` reads this back."""
+        fast, cocoten, deep = self.fast, self.cocoten, self.deep
+        encoder, counter = fast.encoder, cocoten.counter
+        settings: dict[str, Any] = {
+            "cocoten_threshold": self.cocoten_threshold,
+            "cocoten_gate": self.cocoten_gate,
+            "passage_length": encoder.passage_length,
+            "summed_filters": encoder.pooling.summed,
+            "bias": fast.bias,
+            "cocoten_window": counter.window,
+            "cocoten_neighbours": cocoten.neighbours,
+        }
+        arrays = {name: getattr(encoder, name) for name in ("filters", "filter_bias", "dense", "dense_bias")}
+        arrays |= {name: getattr(cocoten, name) for name in ("first_factor", "second_factor", "points", "scores")}
+        arrays |= {"weights": fast.weights, "vocabulary": _join(counter.indices)}
+        if math.isfinite(self.cocoten_floor):
+            settings["cocoten_floor"] = self.cocoten_floor
+        if counter.rarity is not None:
+            arrays["rarity"] = counter.rarity
+        if deep:
+            arrays["deep_weights"] = deep.weights
+            settings |= {
+                "gate": deep.gate,
+                "deep_bias": deep.bias,
+                "length_discount": deep.length_discount,
+                "deep_encoder_stored": bool(deep.encoder.files),
+            }
+        shared = {
+            "words": _join(encoder.lexicon.rows),
+            "word_vectors": encoder.lexicon.word_vectors,
+            "trigram_vectors": encoder.lexicon.trigram_vectors.astype(np.float16),
+        }
+        return Stored(settings, arrays, shared, deep.encoder.files if deep else {})
 
     def _scores(self, tokens: Tokens) -> _Scores:
-        return self._deepened(tokens, self._fast_scores(tokens))
+        return self._after_gate(tokens, self._fast_scores(tokens))
 
     def _fast_scores(self, tokens: Tokens) -> _Scores:
-        with _turn_for(tokens):
-            return self._with_cocoten(tokens, self.fast.diagnose(tokens), "fast")
+        with _lock_for(tokens):
+            return self._before_gate(tokens, self.fast.diagnose(tokens))
+
+    def _before_gate(self, tokens: Tokens, fast: Diagnosis) -> _Scores:
+        """CoCoTen is not asked about a text that passes the gate without it."""
+        if self.deep and fast.distance > self.deep.gate:
+            return _Scores(fast, "fast", NO_EVIDENCE, None)
+        return self._with_cocoten(tokens, fast, "fast")
 
     def _passes_gate(self, tokens: Tokens, fast: _Scores) -> bool:
         if self.deep is None or not tokens.words:
             return False
         return fast.diagnosis.distance > self.deep.gate or fast.cocoten_score > self.cocoten_gate
 
-    def _deepened(self, tokens: Tokens, fast: _Scores, *, every_token: bool = False) -> _Scores:
+    def _after_gate(self, tokens: Tokens, fast: _Scores, *, every_token: bool = False) -> _Scores:
         """The deep stage's scores if the text passes the gate. It holds no lock, as the encoder releases the GIL."""
         if self.deep and self._passes_gate(tokens, fast):
             return self._with_cocoten(tokens, *self.deep.diagnose(tokens, self.fast, every_token=every_token))
@@ -136,8 +173,9 @@ class Cascade(Detector):
         return _Scores(diagnosis, stage, self.cocoten.vote(point), point)
 
 
-def _turn_for(tokens: Tokens) -> AbstractContextManager[None]:
-    return SCORING_LOCK if len(tokens.words) <= _TURN_TOKENS and len(tokens.text) <= _TURN_CHARACTERS else nullcontext()
+def _lock_for(tokens: Tokens) -> AbstractContextManager[None]:
+    is_short = len(tokens.words) <= _MAX_LOCKED_TOKENS and len(tokens.text) <= _MAX_LOCKED_CHARACTERS
+    return SCORING_LOCK if is_short else nullcontext()
 
 
 def _finding(tokens: Tokens, scores: _Scores) -> Finding:
@@ -157,3 +195,8 @@ def _deciding(tokens: Tokens, diagnosis: Diagnosis) -> tuple[tuple[int, int, flo
     strongest = sorted(range(len(magnitudes)), key=list(map(abs, magnitudes)).__getitem__)[-_DECIDING_TOKENS:]
     offsets = tokens.offsets[slice(*diagnosis.passage)].take(strongest, axis=0).tolist()
     return tuple(sorted((start, end, magnitudes[z]) for (start, end), z in zip(offsets, strongest, strict=True)))
+
+
+def _join(words: Iterable[str]) -> np.ndarray:
+    """Words as UTF-8 bytes. No token holds a space."""
+    return np.frombuffer(" ".join(words).encode(), np.uint8)

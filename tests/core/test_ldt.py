@@ -17,8 +17,7 @@ from sklearn.svm import SVC
 
 from guardrail import LDT, Guard, Model, Zone
 from guardrail.detectors.ldt.convolution.encoder import ConvolutionEncoder
-from guardrail.detectors.ldt.convolution.occlusion import Occlusion
-from guardrail.detectors.ldt.convolution.pooling import Pooling
+from guardrail.detectors.ldt.convolution.pooling import Occlusion, Pooling
 from guardrail.detectors.ldt.scorer import ConvolutionScorer
 from guardrail.detectors.ldt.zones import zone_of
 from guardrail.text import Tokens

@@ -65,9 +65,9 @@ class ConvolutionScorer(LDTScorer):
         return super().diagnose(tokens)
 
     def diagnose_many(self, texts: Sequence[Tokens]) -> list[Diagnosis]:
-        """Texts of one passage are taken side by side."""
+        """Texts of one passage are encoded in batches."""
         found: dict[int, Diagnosis] = {}
-        for indices, vectors in self.encoder.encode_side_by_side([tokens.words for tokens in texts]):
+        for indices, vectors in self.encoder.encode_batch([tokens.words for tokens in texts]):
             for index, distances in zip(indices, self.distances(vectors).tolist(), strict=True):
                 found[index] = _of_one_passage(len(texts[index].words), distances)
         return [found.get(index) or self.diagnose(tokens) for index, tokens in enumerate(texts)]

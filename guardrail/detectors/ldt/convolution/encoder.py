@@ -9,22 +9,21 @@ from operator import iadd
 
 import numpy as np
 
-from guardrail._utils.arrays import Floats, rectify
+from guardrail._utils.arrays import Floats
 from guardrail._utils.lazy import lazy_property
-from guardrail.detectors.ldt.convolution.lexicon import Lexicon
-from guardrail.detectors.ldt.convolution.occlusion import TOKEN_STEP, Workspace
-from guardrail.detectors.ldt.convolution.pooling import REACH, WIDTH, Pooling
-from guardrail.detectors.ldt.convolution.terms import NOTHING, SILENCE, Terms
+from guardrail.detectors.ldt.convolution.lexicon import MASKED, PADDING, Lexicon, TermTable
+from guardrail.detectors.ldt.convolution.pooling import REACH, TOKEN_STEP, WIDTH, Pooling, Workspace, rectify
 from guardrail.detectors.ldt.encoder import Encoder, Encoding
 from guardrail.text import Tokens, passage_bounds
 
 _TOKENS_IN_A_LOOK_UP = 2048  # more would share more words, but take more memory
-_WINDOWS_AT_ONCE = 128  # keeps their terms in the processor's cache
-_TOKENS_SIDE_BY_SIDE = 256  # more would gain nothing, and outgrow a workspace
+_WORDS_IN_A_PRODUCT = 8
+_WINDOWS_AT_ONCE = 256  # keeps their terms in the processor's cache
+_TOKENS_IN_A_BATCH = 256  # more would gain nothing, and outgrow a workspace
 # Multiplications. BLAS starts a thread on every core for a larger product, and its settings belong to the host.
 _PRODUCT_ON_ONE_CORE = 450_000
-_MARGIN = [NOTHING] * REACH
-_PADDING = [NOTHING] * (TOKEN_STEP + REACH)
+_MARGIN = [PADDING] * REACH
+_END_PADDING = [PADDING] * (TOKEN_STEP + REACH)
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,11 @@ class ConvolutionEncoder(Encoder):
         bounds, step = passage_bounds(len(words), self.passage_length), max(_TOKENS_IN_A_LOOK_UP // block, 1) * block
         blocks: list[Floats] = []
         for start in range(0, len(words) or 1, step):
-            places, rare = self._look_up(words, start, start + step)
-            blocks += self._pool_blocks(places, rare, block)
+            indices, rare = self._look_up(words, start, start + step)
+            blocks += self._pool_blocks(indices, rare, block)
         pools = np.concatenate(blocks)
         if len(pools) > 1:  # a passage is two blocks
-            pools = self.pooling.pool(np.stack([pools[:-1], pools[1:]]))
+            pools = self.pooling.join(pools[:-1], pools[1:])
         vectors = self._activate(pools)
 
         def occlude(passage: int) -> Floats:
@@ -56,8 +55,8 @@ class ConvolutionEncoder(Encoder):
             if not words:
                 return vectors[:0]
             has_all = len(words) <= step  # whether the last look-up had every word
-            run, own = (places[start : stop + 2 * REACH], rare) if has_all else self._look_up(words, start, stop)
-            return self._occlude(_padded(run), 1, own, silence_after=stop - start)[0, : stop - start]
+            run, own = (indices[start : stop + 2 * REACH], rare) if has_all else self._look_up(words, start, stop)
+            return self._occlude(_padded(run), 1, own, mask_after=stop - start)[0, : stop - start]
 
         return Encoding(bounds, vectors, occlude)
 
@@ -66,57 +65,57 @@ class ConvolutionEncoder(Encoder):
 
     def encode_short(self, words: list[str]) -> Floats:
         """(rows, size), for a text of one passage: its vector with each token removed in turn, and then with none."""
-        places, rare = self._table.look_up(words)
-        return self._occlude(_padded([*_MARGIN, *places, *_MARGIN]), 1, rare)[0, :]
+        indices, rare = self._table.look_up(words)
+        return self._occlude(_padded([*_MARGIN, *indices, *_MARGIN]), 1, rare)[0, :]
 
-    def encode_side_by_side(self, texts: Sequence[list[str]]) -> Iterator[tuple[list[int], Floats]]:
+    def encode_batch(self, texts: Sequence[list[str]]) -> Iterator[tuple[list[int], Floats]]:
         """`encode_short` for those texts that are one passage, a few at a time: their indices, and their rows."""
         short = {index: words for index, words in enumerate(texts) if self.is_short(words)}
-        places, rare = self._table.look_up(chain.from_iterable(short.values()))
-        each, alike = iter(places), defaultdict[int, list[int]](list)
+        indices, rare = self._table.look_up(chain.from_iterable(short.values()))
+        each, alike = iter(indices), defaultdict[int, list[int]](list)
         runs = {index: _padded([*_MARGIN, *islice(each, len(words)), *_MARGIN]) for index, words in short.items()}
         for index, run in runs.items():
             alike[len(run)].append(index)
-        for length, indices in alike.items():
-            step = max(_TOKENS_SIDE_BY_SIDE // length, 1)
-            for some in (indices[start : start + step] for start in range(0, len(indices), step)):
+        for length, members in alike.items():
+            step = max(_TOKENS_IN_A_BATCH // length, 1)
+            for some in (members[start : start + step] for start in range(0, len(members), step)):
                 interleaved = chain.from_iterable(zip(*map(runs.__getitem__, some), strict=True))
                 yield some, self._occlude(list(interleaved), len(some), rare)
 
     @lazy_property
-    def _table(self) -> Terms:
-        return Terms.shared(self.lexicon, self.filters, self.filter_bias)
+    def _table(self) -> TermTable:
+        return TermTable.shared(self.lexicon, self.filters, self.filter_bias)
 
     def _look_up(self, words: list[str], start: int, stop: int) -> tuple[list[int], Floats | None]:
-        """The places of a run of tokens with REACH more on each side, and the terms of its rare words."""
+        """The indices of a run of tokens with REACH more on each side, and the terms of its rare words."""
         first, stop = max(start - REACH, 0), min(stop, len(words))
-        places, rare = self._table.look_up(words[first : stop + REACH])
-        return [*_MARGIN[start - first :], *places, *_MARGIN][: stop - start + 2 * REACH], rare
+        indices, rare = self._table.look_up(words[first : stop + REACH], _WORDS_IN_A_PRODUCT)
+        return [*_MARGIN[start - first :], *indices, *_MARGIN][: stop - start + 2 * REACH], rare
 
-    def _pool_blocks(self, places: list[int], rare: Floats | None, block: int) -> Iterator[Floats]:
+    def _pool_blocks(self, indices: list[int], rare: Floats | None, block: int) -> Iterator[Floats]:
         """(blocks, filters), a few at a time: the pool of each run of `block` tokens."""
-        windows = max(len(places) - 2 * REACH, 1)
-        padded, step = places + [NOTHING] * (-windows % block + 1), max(_WINDOWS_AT_ONCE // block, 1) * block
+        windows = max(len(indices) - 2 * REACH, 1)
+        padded, step = indices + [PADDING] * (-windows % block + 1), max(_WINDOWS_AT_ONCE // block, 1) * block
         for start in range(0, windows, step):
             count = min(step, windows - start + -windows % block)
             terms = self._table.gather(padded[start : start + count + 2 * REACH], rare)
             responses = reduce(iadd, (terms[position, position : position + count] for position in range(WIDTH)))
-            yield self.pooling.pool(responses.reshape(-1, block, responses.shape[-1]).swapaxes(0, 1))
+            yield self.pooling.pool(responses.reshape(-1, block, responses.shape[-1]))
 
-    def _occlude(self, places: list[int], count: int, rare: Floats | None, silence_after: int | None = None) -> Floats:
-        """(count, rows, size), from the padded places of `count` passages, interleaved.
+    def _occlude(self, indices: list[int], count: int, rare: Floats | None, mask_after: int | None = None) -> Floats:
+        """(count, rows, size), from the padded indices of `count` passages, interleaved.
 
-        Around a whole text lies NOTHING, which silences its own windows. Around a passage of a longer one lie words,
-        which are read but must have no window centred on them. `silence_after` is then the passage's length.
+        Around a whole text lies PADDING, which masks its own windows. Around a passage of a longer one lie words,
+        which are read but must have no window centred on them. `mask_after` is then the passage's length.
         """
-        space = Workspace.borrow(len(self.filter_bias), self.pooling.summed)
-        occlusion = space.occlusion(len(places) // count - 4 * REACH, count)
-        self._table.gather(places, rare, occlusion.terms)
-        if silence_after is not None:
-            occlusion.terms[REACH, : 2 * REACH] = occlusion.terms[REACH, 2 * REACH + silence_after :] = SILENCE
+        space = Workspace.acquire(len(self.filter_bias), self.pooling.summed)
+        occlusion = space.occlusion(len(indices) // count - 4 * REACH, count)
+        self._table.gather(indices, rare, occlusion.terms)
+        if mask_after is not None:
+            occlusion.terms[REACH, : 2 * REACH] = occlusion.terms[REACH, 2 * REACH + mask_after :] = MASKED
         occlusion.run()
         vectors = self._activate(occlusion.pools)
-        space.give_back()
+        space.release()
         return vectors
 
     def _activate(self, pools: Floats) -> Floats:
@@ -134,10 +133,10 @@ class ConvolutionEncoder(Encoder):
         return rectify(hidden)
 
 
-def _padded(places: list[int]) -> list[int]:
-    """For the occlusion, from a passage's places with REACH more on each side.
+def _padded(indices: list[int]) -> list[int]:
+    """Pad a passage's indices, which have REACH more on each side, for the occlusion.
 
-    Its length is rounded up with tokens of nothing, so that few shapes of occlusion serve all passages. Then comes one
-    more, so that there always is one: to remove it gives the passage's own vector.
+    The length is rounded up, so that a few shapes of occlusion serve all passages. At least one padding token is
+    added, because removing that one gives the passage's own vector.
     """
-    return [*_MARGIN, *places, *_PADDING[(len(places) - 1) % TOKEN_STEP :]]
+    return [*_MARGIN, *indices, *_END_PADDING[(len(indices) - 1) % TOKEN_STEP :]]
