@@ -3,7 +3,6 @@
 Each character is folded on its own. That makes folding a translation by table, and offsets a running sum of lengths.
 """
 
-import re
 import unicodedata
 
 import numpy as np
@@ -16,7 +15,7 @@ _INVISIBLE = frozenset({"Cf", "Mn", "Mc", "Me"})  # format characters and combin
 _MEANINGLESS = frozenset({"Cn", "Co"})  # unassigned, or for private use
 LONGEST_EXPANSION = 4  # U+FDFA decomposes into 18 characters, which would multiply the work for hostile text
 _ASCII = bytes(range(128))
-_RUN_BEYOND_ASCII = re.compile("[^\0-\x7f]+")
+MAX_REPLACEMENTS = 64  # distinct characters that are worth replacing one by one, each in a pass over the text
 
 
 class _Foldings(dict[int, str]):
@@ -50,10 +49,12 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.encode().translate(_ASCII_FOLDINGS).decode()
     data = text.encode("utf-8", "surrogatepass")
-    if len(data) > 1.1 * len(text):
+    if len(data) > 1.1 * len(text) or len(rare := set(beyond_ascii(text))) > MAX_REPLACEMENTS:
         return text.translate(_FOLDINGS)
-    partly = data.translate(_ASCII_FOLDINGS).decode("utf-8", "surrogatepass")
-    return _RUN_BEYOND_ASCII.sub(lambda run: run[0].translate(_FOLDINGS), partly)
+    folded = data.translate(_ASCII_FOLDINGS).decode("utf-8", "surrogatepass")
+    for character in rare:  # in any order, as folding twice changes nothing
+        folded = folded.replace(character, _FOLDINGS[ord(character)])
+    return folded
 
 
 def beyond_ascii(text: str) -> str:
