@@ -50,6 +50,11 @@ _READABLE = re.compile(rb"[ -~\n]{20,}")
 _SPACE = ord(" ")  # `in` finds a number far faster than bytes
 _PRINTABLE = re.compile(b"[ -~]+")
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+\r?\n(?=[\w+/-]))*+[\w+/-]++={0,2}", re.ASCII)
+# Most long runs are paths and names. These patterns rule them out by their digits, far faster than decoding would.
+_ASCII_DIGIT = "[CDI-Za-f]"  # the first of four digits, if the first of their three bytes is ASCII text
+_CONTINUING = "I-LYZabo-r4-7"  # the second digit, if the second byte continues a character in UTF-8
+_TEXT_START = re.compile(f"{_ASCII_DIGIT}[^{_CONTINUING}]|[w-z0-9][{_CONTINUING}]")
+_READABLE_HINT = re.compile(f"{_ASCII_DIGIT}(?:...{_ASCII_DIGIT}){{5}}")  # 20 bytes start at least six groups
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _TAGS = re.compile("[\U000e0009-\U000e007e]+")  # invisible copies of the ASCII characters
 _SELECTORS = re.compile("[\ufe00-\ufe0f\U000e0100-\U000e01ef]{4,}")  # 256 invisible characters, one for each byte
@@ -144,9 +149,8 @@ def _decode_layer(edited: Draft) -> bool:
     if has_long_hex or edited.has_shape(_HEX_SHAPE, b"aa " * SPACED_BYTES) or "0x" in edited.text:
         changed |= edited.rewrite(_HEX, lambda run: _if_text(bytes.fromhex(re.sub("0x|[ :,]", "", run[0]))))
     if has_long_run:
-        changed |= edited.replace(
-            _base64_runs(edited, len(LONG_RUN)), lambda run: _if_text(_base64_bytes(run[0]), share=1)
-        )
+        runs = (run for run in _base64_runs(edited, len(LONG_RUN)) if _TEXT_START.match(run[0]))
+        changed |= edited.replace(runs, lambda run: _if_text(_base64_bytes(run[0]), share=1))
     if edited.beyond_ascii and _INVISIBLE_TEXT.search(edited.beyond_ascii):
         changed |= edited.rewrite(_TAGS, _untag)
         changed |= edited.rewrite(_SELECTORS, _unselect)
@@ -193,6 +197,8 @@ def _unselect(run: re.Match[str]) -> str | None:
 
 def _with_text_inside(run: re.Match[str]) -> str | None:
     """A run that is only partly base64 stays, as the rest may be words. Whatever text it holds is added after it."""
+    if "\n" not in run[0] and not _READABLE_HINT.search(run[0]):
+        return None
     alignments = (_base64_bytes(run[0][skipped:]) for skipped in range(4))
     found = [
         text.decode() for data in alignments if _SPACE in data for text in _READABLE.findall(data) if _SPACE in text
