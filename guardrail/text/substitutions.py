@@ -37,8 +37,8 @@ _USUAL_LEET = {"0": "o", "1": "i", "3": "e", "4": "a", "5": "s", "7": "t"}
 _LEET = _USUAL_LEET | {"1": "il", "2": "z", "6": "gb", "8": "b", "9": "g", "@": "a", "$": "s", "!": "i", "|": "li"}
 _LEET_MARKS = "@$!|"
 LEET_SHAPE = shape_table({"a": string.ascii_letters, "0": "".join(_LEET)})
-_LEET_LETTERS = shape_table({letter: letter for letter in [*string.ascii_letters, *_LEET]}).replace(b".", b" ")
 LEET_HINT = re.compile(b"0(?:(?<=a0)0{0,3}a|aaaa)")  # quick to search for, as its first character is fixed
+_LEET_ENDING = re.compile(b"0a[a0]*+")  # a word, from the first symbol that a letter follows
 # A number at the end ("item5") and a mark at the start ("$core") are no signs of leetspeak.
 _LEET_SIGN = re.compile(rf"(?:[0-9]|.[{_LEET_MARKS}])[a-zA-Z]")
 
@@ -93,11 +93,11 @@ def _replace_by_evidence(
 
 def undo_leetspeak(edited: Draft, vocabulary: Vocabulary) -> None:
     """Replace digits and marks that stand for letters, as in "54y h3ll0"."""
-    if not LEET_HINT.search(edited.shape(LEET_SHAPE)):
+    text, shape = edited.text, edited.shape(LEET_SHAPE)
+    if not LEET_HINT.search(shape):
         return
-    runs = edited.shape(_LEET_LETTERS).split()  # far faster than a pattern
-    mixed = dict.fromkeys(filterfalse(bytes.isdigit, filterfalse(bytes.isalpha, runs)))
-    words = (run.decode().rstrip("!") for run in mixed if len(run) <= MAX_WORD_LENGTH)
+    mixed = (text[shape.rfind(b".", 0, end.start()) + 1 : end.end()] for end in _LEET_ENDING.finditer(shape))
+    words = (run.rstrip("!") for run in dict.fromkeys(mixed) if len(run) <= MAX_WORD_LENGTH)
     candidates = {word: _likeliest(word.lower(), _LEET, vocabulary) for word in words if _LEET_SIGN.search(word)}
     signs = {
         word: decoded
