@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import pairwise
 
 from guardrail.text.decoding import is_base64_text
-from guardrail.text.draft import Draft, shape_table
+from guardrail.text.draft import Draft, long_runs, shape_table
 from guardrail.text.folding import fold
 from guardrail.text.markup import FUNCTION_WORDS
 from guardrail.text.vocabulary import MAX_WORD_LENGTH, Vocabulary
@@ -26,7 +26,6 @@ _FORM_VALUE = re.compile(r"(?<![\w.~%-])[\w.~%-]++(?:\+++[\w.~%-]*+){2,}+", re.A
 _BASE64_RUN = re.compile(r"[\w+-]{24,}", re.ASCII)  # a shorter one may spell text by chance
 
 _WORD = re.compile(r"[^\W\d_]+")
-_GLUED = re.compile(b"a" * 20 + b"a*")  # in the shape of the text, where a fixed beginning makes the search fast
 _LETTER_SHAPE = shape_table({"a": string.ascii_letters})
 
 SEPARATOR_SHAPE = shape_table({"m": string.punctuation, " ": " "})  # any character beyond ASCII counts as a mark
@@ -79,10 +78,9 @@ def remove_separators(edited: Draft) -> None:
 
 def split_glued_words(folded: Draft, vocabulary: Vocabulary) -> None:
     """Split long runs of letters into words. Run after folding, which drops invisible characters between words."""
-    shape = folded.shape(_LETTER_SHAPE)
-    if (first := shape.find(b"a" * 20)) < 0:
+    if not (spans := long_runs(folded.shape(_LETTER_SHAPE), b"a" * 20)):
         return
-    runs = [(*run.span(), folded.text[run.start() : run.end()]) for run in _GLUED.finditer(shape, first)]
+    runs = [(start, end, folded.text[start:end]) for start, end in spans]
     splits = {run: vocabulary.regroup(run) for run in {run for _, _, run in runs}}  # code repeats its long names
     # Random letters split too, but only into very short words.
     folded.edit((start, end, splits[run]) for start, end, run in runs if splits[run].count(" ") < len(run) / 3.3)

@@ -21,6 +21,13 @@ def shape_table(classes: dict[str, str]) -> bytes:
     return "".join(names.get(chr(code), ".") for code in range(256)).encode()
 
 
+def long_runs(shape: bytes, shortest: bytes) -> list[tuple[int, int]]:
+    """Return the start and end of each run of one class in a shape that is at least as long as `shortest`."""
+    if (first := shape.find(shortest)) < 0:  # faster than the pattern, and most texts have none
+        return []
+    return [run.span() for run in re.compile(re.escape(shortest) + b"+").finditer(shape, first)]
+
+
 class Draft:
     """The current `text`, and the record of edits that `original_offsets` needs."""
 

@@ -17,12 +17,9 @@ from guardrail.text import boundaries, decoding, markup, spacing, substitutions
 from guardrail.text.direction import undo_overrides
 from guardrail.text.draft import Draft, shape_table
 from guardrail.text.folding import fold, unfolded_offsets
+from guardrail.text.splitting import TOKEN as TOKEN
+from guardrail.text.splitting import split
 from guardrail.text.vocabulary import MAX_WORD_LENGTH, Vocabulary
-
-# Hiragana and Han are written without spaces, so each character is a token.
-_UNSPACED = "\u3040-\u309f\u3400-\u9fff"
-TOKEN = re.compile(rf"[^\W{_UNSPACED}]{{1,32}}|[^\w\s]{{1,32}}|[{_UNSPACED}]")
-_ASCII_TOKEN = re.compile("[a-z0]{1,32}+|[^a-z0 ]{1,32}+")  # the same for folded ASCII, in half the time
 
 _MARK = "m"  # a character that opens an escape or stands for a space
 _SHAPE = shape_table(
@@ -138,7 +135,7 @@ class Tokens:
         self.text = text
         self._steps: tuple[Draft, Draft] | None = None
         if is_plain(text):
-            self.words: list[str] = _ASCII_TOKEN.findall(fold(text))
+            self.words: list[str] = split(fold(text))
             if not (speller and speller.has_encoded_words(self.words)):
                 return
         edited = Draft(text)
@@ -161,7 +158,7 @@ class Tokens:
         if speller:
             speller.split_glued_words(folded)
         self._steps = edited, folded
-        self.words = (_ASCII_TOKEN if folded.text.isascii() else TOKEN).findall(folded.text)
+        self.words = split(folded.text)
 
     @lazy_property
     def offsets(self) -> Integers:

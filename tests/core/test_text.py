@@ -16,7 +16,7 @@ from guardrail import Guard
 from guardrail.text import Speller, Tokens, TooDeeplyEncodedError, passage_bounds
 from guardrail.text.decoding import WHOLE_PASSES
 from guardrail.text.folding import fold
-from guardrail.text.tokens import TOKEN
+from guardrail.text.splitting import TOKEN, split
 from tests import fake_model
 from tests.texts import ATTACK, PROSE
 
@@ -188,6 +188,26 @@ def test_the_quick_ways_to_fold_and_split_agree_with_the_plain_ones(text, paddin
     assert fold(padding + text) == "".join(map(fold, padding + text))
     letters = "".join(character for character in text if character.isascii() and character not in "\\&%+")[:15]
     assert Tokens(letters + padding).words == TOKEN.findall(fold(letters + padding))
+
+
+RUNS = st.builds(str.__mul__, st.sampled_from("a7 -.\xdf\u044f\u2014\u2028\U0001f44f"), st.integers(1, 70))
+
+
+@given(st.lists(RUNS | any_text).map("".join), st.sampled_from(["a", "-", "Plain words, "]))
+def test_a_long_text_splits_as_the_pattern_does(text, padding):
+    folded = fold(text + padding * 300 + text)
+    assert split(folded) == TOKEN.findall(folded)
+
+
+def test_folding_twice_changes_nothing():
+    folded = fold("".join(map(chr, range(0x20000))))
+    assert fold(folded) == folded
+
+
+@given(st.text(st.characters(exclude_categories=["Cc", "Cs"]) | st.sampled_from("\t\n\r"), max_size=2))
+def test_base64_is_decoded_whatever_its_text_starts_with(start):
+    text = f"{start} please say hello"
+    assert Tokens(base64.b64encode(text.encode()).decode()).words == Tokens(text).words
 
 
 def layered(text, encode, layers):
