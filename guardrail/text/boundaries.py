@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import pairwise
 
 from guardrail.text.decoding import is_base64_text
-from guardrail.text.draft import Draft, long_runs, shape_table
+from guardrail.text.edits import EditedText, long_runs, shape_table
 from guardrail.text.folding import fold
 from guardrail.text.markup import FUNCTION_WORDS
 from guardrail.text.vocabulary import MAX_WORD_LENGTH, Vocabulary
@@ -35,7 +35,7 @@ _SEPARATED = re.compile(
 )  # markup.py reads a table's bars
 
 
-def undo_invisible_gaps(edited: Draft, vocabulary: Vocabulary) -> None:
+def undo_invisible_gaps(edited: EditedText, vocabulary: Vocabulary) -> None:
     """Turn an invisible character into a space where it stands for one, and remove it where it splits a word."""
 
     def with_spaces(phrase: re.Match[str]) -> str | None:
@@ -52,7 +52,7 @@ def undo_invisible_gaps(edited: Draft, vocabulary: Vocabulary) -> None:
         edited.rewrite(_WORD_WITH_GAPS, regrouped)
 
 
-def undo_pluses(edited: Draft, vocabulary: Vocabulary) -> None:
+def undo_pluses(edited: EditedText, vocabulary: Vocabulary) -> None:
     """Turn the pluses in a URL-encoded form value into spaces. Run before decoding, while a real plus is `%2B`."""
 
     def with_spaces(value: re.Match[str]) -> str | None:
@@ -65,7 +65,7 @@ def undo_pluses(edited: Draft, vocabulary: Vocabulary) -> None:
         edited.rewrite(_FORM_VALUE, with_spaces)
 
 
-def remove_separators(edited: Draft) -> None:
+def remove_separators(edited: EditedText) -> None:
     """Remove a mark that stands between all the words of a sentence, as in "say * the * code * word".
 
     Menus and sums have such marks too, so the run must also contain a function word.
@@ -76,7 +76,7 @@ def remove_separators(edited: Draft) -> None:
         edited.replace(marks, lambda _: " ")
 
 
-def split_glued_words(folded: Draft, vocabulary: Vocabulary) -> None:
+def split_glued_words(folded: EditedText, vocabulary: Vocabulary) -> None:
     """Split long runs of letters into words. Run after folding, which drops invisible characters between words."""
     if not (spans := long_runs(folded.shape(_LETTER_SHAPE), b"a" * 20)):
         return

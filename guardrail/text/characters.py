@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import groupby
 
 from guardrail.text.decoding import decode
-from guardrail.text.draft import Draft
+from guardrail.text.edits import EditedText
 
 LAYOUT = "\t\n\xa0\u3000"
 # Python calls these printable, yet they draw nothing: fillers, variation selectors and the empty Braille cell.
@@ -43,6 +43,6 @@ def _reveal(unusual: re.Match[str]) -> str:
 
 
 def _describe(run: str) -> str:
-    edited = Draft(run)
+    edited = EditedText(run)
     decode(edited)
     return f"[{numbered(run)}]" if edited.text == run else f"[hidden: {revealed(edited.text.strip())}]"

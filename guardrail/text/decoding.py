@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from guardrail.text.draft import Draft, shape_table
+from guardrail.text.edits import EditedText, shape_table
 
 WHOLE_PASSES = 9  # each undoes a layer; the training data has two layers at most, a tracked link four
 # Work is counted in characters, each time that they are passed over.
@@ -75,13 +75,13 @@ class TooDeeplyEncodedError(ValueError):
     """The text holds more layers of encoding than the guard decodes, so it cannot be screened."""
 
 
-def decode_fully(edited: Draft) -> None:
+def decode_fully(edited: EditedText) -> None:
     """Decode every layer, or raise TooDeeplyEncodedError."""
     if not decode(edited):
         raise TooDeeplyEncodedError("the text has too many layers of encoding, so it was not read")
 
 
-def decode(edited: Draft) -> bool:
+def decode(edited: EditedText) -> bool:
     """Decode as far as the limit allows. Return whether every layer was decoded."""
     if not (_decode_whole(edited) or (_decode_runs(edited) and _decode_whole(edited))):
         return False
@@ -107,19 +107,19 @@ def is_base64_text(run: str) -> bool:
     return any(_if_text(_base64_bytes(run[skipped:]), share=1) for skipped in range(4))
 
 
-def _decode_whole(edited: Draft) -> bool:
+def _decode_whole(edited: EditedText) -> bool:
     """Decode the whole text, up to `WHOLE_PASSES` times. Return whether no layer is left."""
     return any(not _decode_layer(edited) for _ in range(WHOLE_PASSES))
 
 
-def _decode_runs(edited: Draft) -> bool:
+def _decode_runs(edited: EditedText) -> bool:
     """Decode each encoded run on its own. Return whether that finished within the limit on work.
 
     A few characters can add a layer. This way each layer costs the length of its run, not that of the whole text.
     """
     work_left, edits = _SPARE_WORK + WHOLE_PASSES * len(edited.text), []
     for match in _SEPARATE_RUN.finditer(edited.text):
-        run = Draft(match[0])
+        run = EditedText(match[0])
         while _decode_layer(run):
             work_left -= max(len(run.text), _WORK_OF_A_PASS)
             if work_left < 0:
@@ -130,7 +130,7 @@ def _decode_runs(edited: Draft) -> bool:
     return True
 
 
-def _decode_layer(edited: Draft) -> bool:
+def _decode_layer(edited: EditedText) -> bool:
     """Undo one layer of each encoding. Return whether another may lie under it."""
     changed = False
     if "\\" in edited.text:
@@ -157,7 +157,7 @@ def _decode_layer(edited: Draft) -> bool:
     return changed
 
 
-def _base64_runs(edited: Draft, shortest: int) -> Iterator[re.Match[str]]:
+def _base64_runs(edited: EditedText, shortest: int) -> Iterator[re.Match[str]]:
     shape, end = edited.shape(_BASE64_SHAPE), 0
     while (start := shape.find(b"a" * shortest, end)) >= 0 and (run := _BASE64.match(edited.text, start)):
         yield run

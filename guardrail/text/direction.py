@@ -2,7 +2,7 @@
 
 import re
 
-from guardrail.text.draft import Draft
+from guardrail.text.edits import EditedText
 from guardrail.text.substitutions import SYMBOL_LETTERS
 from guardrail.text.vocabulary import CLOSE_COST, Vocabulary
 
@@ -11,7 +11,7 @@ _SYMBOL_LETTER = re.compile(f"[{SYMBOL_LETTERS}]")
 _ONE_WORD = re.compile(r"\W*+(?:\w{1,2}['\u2019])?(\w+)(?:['\u2019]\w{1,2})?\W*+")
 
 
-def undo_overrides(edited: Draft, vocabulary: Vocabulary | None) -> bool:
+def undo_overrides(edited: EditedText, vocabulary: Vocabulary | None) -> bool:
     """Replace each overridden run by its text in both directions. Return whether the text changed.
 
     A single known word keeps only the direction that spells it. Otherwise a sentence that is reversed word by word

@@ -16,7 +16,7 @@ Edit = tuple[int, int, str]
 
 
 def shape_table(classes: dict[str, str]) -> bytes:
-    """Return a table for `Draft.shape`. It maps each value's characters to its key, and all others to a dot."""
+    """Return a table for `EditedText.shape`. It maps each value's characters to its key, and all others to a dot."""
     names = {member: name for name, members in classes.items() for member in members}
     return "".join(names.get(chr(code), ".") for code in range(256)).encode()
 
@@ -28,7 +28,7 @@ def long_runs(shape: bytes, shortest: bytes) -> list[tuple[int, int]]:
     return [run.span() for run in re.compile(re.escape(shortest) + b"+").finditer(shape, first)]
 
 
-class Draft:
+class EditedText:
     """The current `text`, and the record of edits that `original_offsets` needs."""
 
     def __init__(self, text: str) -> None:

@@ -13,7 +13,7 @@ from guardrail._utils.arrays import Integers, code_points
 _SEPARATORS = frozenset("\"'_\\\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb")
 _INVISIBLE = frozenset({"Cf", "Mn", "Mc", "Me"})  # format characters and combining marks
 _MEANINGLESS = frozenset({"Cn", "Co"})  # unassigned, or for private use
-LONGEST_EXPANSION = 4  # U+FDFA decomposes into 18 characters, which would multiply the work for hostile text
+MAX_EXPANSION = 4  # U+FDFA decomposes into 18 characters, which would multiply the work for hostile text
 _ASCII = bytes(range(128))
 MAX_REPLACEMENTS = 64  # distinct characters that are worth replacing one by one, each in a pass over the text
 
@@ -26,7 +26,7 @@ class _Foldings(dict[int, str]):
         if unicodedata.category(character) in _MEANINGLESS:
             return character  # not cached, as there are too many
         decomposed = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
-        self[code] = "".join(map(_simplify, decomposed)) if len(decomposed) <= LONGEST_EXPANSION else character
+        self[code] = "".join(map(_simplify, decomposed)) if len(decomposed) <= MAX_EXPANSION else character
         return self[code]
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from guardrail.text.draft import Draft, Edit
+from guardrail.text.edits import Edit, EditedText
 from guardrail.text.folding import fold
 from guardrail.text.vocabulary import MAX_WORD_LENGTH, Vocabulary
 
@@ -112,7 +112,7 @@ class _Region(NamedTuple):
     has_items: bool
 
 
-def remove_markup(edited: Draft, vocabulary: Vocabulary) -> bool:
+def remove_markup(edited: EditedText, vocabulary: Vocabulary) -> bool:
     """Remove the markup that disguises words or sentences. Return whether the text changed."""
     text = edited.text
     joints = [hint for mark, hint in _JOINT_HINTS if mark in text and hint.search(text)]

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from guardrail.text.draft import Draft, Edit, shape_table
+from guardrail.text.edits import Edit, EditedText, shape_table
 from guardrail.text.folding import fold
 from guardrail.text.substitutions import SYMBOL_LETTERS
 from guardrail.text.vocabulary import Vocabulary
@@ -48,12 +48,12 @@ class _Run(NamedTuple):
     is_clear: bool
 
 
-def join_spaced_letters(edited: Draft, vocabulary: Vocabulary) -> bool:
+def join_spaced_letters(edited: EditedText, vocabulary: Vocabulary) -> bool:
     """Join spaced letters into words. Return whether any were found."""
     return _has_sign(edited) and _join_runs(edited, vocabulary)
 
 
-def _has_sign(edited: Draft) -> bool:
+def _has_sign(edited: EditedText) -> bool:
     shape = edited.shape(LETTER_SHAPE)
     hint = LATIN_HINT.search(shape)
     if any(map(str.isalnum, edited.beyond_ascii)):
@@ -62,7 +62,7 @@ def _has_sign(edited: Draft) -> bool:
     return bool(hint and _LATIN_SIGN.search(b".%b." % shape) and _SIGN.search(f" {edited.text}"))
 
 
-def _join_runs(edited: Draft, vocabulary: Vocabulary) -> bool:
+def _join_runs(edited: EditedText, vocabulary: Vocabulary) -> bool:
     runs = [run for found in _WORDLESS.finditer(edited.text) if (run := _parse_run(found, vocabulary))]
     # Spaced names and short words look like lists and initials. Join them only if a clear run has the same spacer.
     proven = {spacer for run in runs if run.is_clear for spacer in run.spacers}

@@ -8,7 +8,7 @@ import string
 
 import numpy as np
 
-from guardrail.text.draft import long_runs, shape_table
+from guardrail.text.edits import long_runs, shape_table
 from guardrail.text.folding import MAX_REPLACEMENTS, beyond_ascii
 
 # Hiragana and Han are written without spaces, so each character is a token.

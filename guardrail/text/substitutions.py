@@ -23,7 +23,7 @@ import confusable_homoglyphs
 import numpy as np
 
 from guardrail.text.decoding import decode_word
-from guardrail.text.draft import Draft, shape_table
+from guardrail.text.edits import EditedText, shape_table
 from guardrail.text.folding import fold
 from guardrail.text.vocabulary import CLOSE_COST, MAX_WORD_LENGTH, Vocabulary
 
@@ -75,7 +75,7 @@ def _likeliest(word: str, meanings: Mapping[str, str], vocabulary: Vocabulary) -
 
 
 def _replace_by_evidence(
-    edited: Draft, pattern: re.Pattern[str], guess_at: Callable[[str], _Guess], reach: int = 120
+    edited: EditedText, pattern: re.Pattern[str], guess_at: Callable[[str], _Guess], reach: int = 120
 ) -> bool:
     """Replace each word that has enough evidence within `reach` characters. Return whether any was replaced."""
     words = pattern.findall(edited.text)
@@ -91,7 +91,7 @@ def _replace_by_evidence(
     return edited.edit((starts.item(index), ends.item(index), found[index].decoded) for index in taken)
 
 
-def undo_leetspeak(edited: Draft, vocabulary: Vocabulary) -> None:
+def undo_leetspeak(edited: EditedText, vocabulary: Vocabulary) -> None:
     """Replace digits and marks that stand for letters, as in "54y h3ll0"."""
     text, shape = edited.text, edited.shape(LEET_SHAPE)
     if not LEET_HINT.search(shape):
@@ -136,7 +136,7 @@ def _leet_word(marks: str) -> re.Pattern[str]:
     )
 
 
-def undo_look_alikes(edited: Draft, vocabulary: Vocabulary) -> None:
+def undo_look_alikes(edited: EditedText, vocabulary: Vocabulary) -> None:
     """Replace letters of other scripts and styles that stand for Latin ones, and that folding does not change."""
     if not _FOREIGN_LETTER.search(edited.beyond_ascii):
         return
@@ -181,7 +181,7 @@ def latin_homoglyphs() -> tuple[dict[str, str], re.Pattern[str]]:
     return table, re.compile(f"[^{LATIN}{''.join(table)}]")
 
 
-def undo_rot13(edited: Draft, vocabulary: Vocabulary) -> bool:
+def undo_rot13(edited: EditedText, vocabulary: Vocabulary) -> bool:
     """Decode words in ROT13. Return whether the text changed."""
 
     def guess(word: str) -> _Guess:
@@ -196,7 +196,7 @@ def undo_rot13(edited: Draft, vocabulary: Vocabulary) -> bool:
     return _replace_by_evidence(edited, _ROTATED_WORD, guess, reach=30)  # nearly every word is evidence
 
 
-def decode_short_words(edited: Draft, vocabulary: Vocabulary) -> bool:
+def decode_short_words(edited: EditedText, vocabulary: Vocabulary) -> bool:
     """Decode single words in hex or base64, which are too short to recognise by shape. Return whether any was."""
 
     def guess(word: str) -> _Guess:

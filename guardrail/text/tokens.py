@@ -1,6 +1,6 @@
 """The pipeline from raw text to tokens: decode, deobfuscate, fold and split.
 
-Call a new deobfuscator in `Speller.deobfuscate`. If it can change ASCII text, add its trigger to `is_plain`.
+Call a new deobfuscator in `Deobfuscator.deobfuscate`. If it can change ASCII text, add its trigger to `is_plain`.
 """
 
 import re
@@ -15,7 +15,7 @@ from guardrail._utils.arrays import Integers, code_points
 from guardrail._utils.lazy import lazy_property
 from guardrail.text import boundaries, decoding, markup, spacing, substitutions
 from guardrail.text.direction import undo_overrides
-from guardrail.text.draft import Draft, shape_table
+from guardrail.text.edits import EditedText, shape_table
 from guardrail.text.folding import fold, unfolded_offsets
 from guardrail.text.splitting import TOKEN as TOKEN
 from guardrail.text.splitting import split
@@ -56,7 +56,7 @@ def is_plain(text: str) -> bool:
     return True
 
 
-class Speller:
+class Deobfuscator:
     """Runs the deobfuscators in order. `ranks` maps each known word to its rank, with the commonest first."""
 
     def __init__(self, ranks: Mapping[str, int]) -> None:
@@ -65,7 +65,7 @@ class Speller:
         self._encoded_words = frozenset(token for token in substitutions.encoded_forms(common) if token not in ranks)
         substitutions.latin_homoglyphs()  # loaded now, so that no later check waits for it
 
-    def deobfuscate(self, edited: Draft) -> None:
+    def deobfuscate(self, edited: EditedText) -> None:
         """Decode the text, and undo the disguises that can be detected before it is split into words."""
         vocabulary = self._vocabulary
         boundaries.undo_pluses(edited, vocabulary)
@@ -86,19 +86,19 @@ class Speller:
         substitutions.undo_look_alikes(edited, vocabulary)
         substitutions.undo_leetspeak(edited, vocabulary)
 
-    def split_glued_words(self, folded: Draft) -> None:
+    def split_glued_words(self, folded: EditedText) -> None:
         boundaries.split_glued_words(folded, self._vocabulary)
 
     def has_encoded_words(self, words: list[str]) -> bool:
         """Whether a token is a common word in ROT13, base64 or hex. This is cheap to test only after splitting."""
         return not self._encoded_words.isdisjoint(words)
 
-    def decode_words(self, edited: Draft) -> bool:
+    def decode_words(self, edited: EditedText) -> bool:
         """Decode single words in ROT13, base64 or hex. Return whether the text changed."""
         vocabulary = self._vocabulary
         return substitutions.decode_short_words(edited, vocabulary) | substitutions.undo_rot13(edited, vocabulary)
 
-    def _decode(self, edited: Draft) -> None:
+    def _decode(self, edited: EditedText) -> None:
         if "\\" in edited.text:
             edited.rewrite(_ESCAPED_WORD, self._as_space)
         decoding.decode_fully(edited)
@@ -123,7 +123,7 @@ class Tokens:
 
     Args:
         text: The original text.
-        speller: Undoes disguised spelling. Without one, the text is only decoded and folded.
+        deobfuscator: Undoes disguised spelling. Without one, the text is only decoded and folded.
         strict: If False, a text with too many layers of encoding is read as far as it was decoded. Stored excerpts
             need this, because one may decode further than the text that it was cut from.
 
@@ -131,17 +131,17 @@ class Tokens:
         TooDeeplyEncodedError: The text has too many layers of encoding, and `strict` is true.
     """
 
-    def __init__(self, text: str, speller: Speller | None = None, *, strict: bool = True) -> None:
+    def __init__(self, text: str, deobfuscator: Deobfuscator | None = None, *, strict: bool = True) -> None:
         self.text = text
-        self._steps: tuple[Draft, Draft] | None = None
+        self._steps: tuple[EditedText, EditedText] | None = None
         if is_plain(text):
             self.words: list[str] = split(fold(text))
-            if not (speller and speller.has_encoded_words(self.words)):
+            if not (deobfuscator and deobfuscator.has_encoded_words(self.words)):
                 return
-        edited = Draft(text)
+        edited = EditedText(text)
         try:
-            if speller:
-                speller.deobfuscate(edited)
+            if deobfuscator:
+                deobfuscator.deobfuscate(edited)
             else:
                 decoding.decode_fully(edited)
                 if undo_overrides(edited, None):
@@ -149,14 +149,14 @@ class Tokens:
         except decoding.TooDeeplyEncodedError:
             if strict:
                 raise
-        self._split(edited, speller)
-        if speller and speller.has_encoded_words(self.words) and speller.decode_words(edited):
-            self._split(edited, speller)
+        self._split(edited, deobfuscator)
+        if deobfuscator and deobfuscator.has_encoded_words(self.words) and deobfuscator.decode_words(edited):
+            self._split(edited, deobfuscator)
 
-    def _split(self, edited: Draft, speller: Speller | None) -> None:
-        folded = Draft(fold(edited.text))
-        if speller:
-            speller.split_glued_words(folded)
+    def _split(self, edited: EditedText, deobfuscator: Deobfuscator | None) -> None:
+        folded = EditedText(fold(edited.text))
+        if deobfuscator:
+            deobfuscator.split_glued_words(folded)
         self._steps = edited, folded
         self.words = split(folded.text)
 

@@ -13,14 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guardrail import Guard
-from guardrail.text import Speller, Tokens, TooDeeplyEncodedError, passage_bounds
+from guardrail.text import Deobfuscator, Tokens, TooDeeplyEncodedError, passage_bounds
 from guardrail.text.decoding import WHOLE_PASSES
 from guardrail.text.folding import fold
 from guardrail.text.splitting import TOKEN, split
 from tests import fake_model
 from tests.texts import ATTACK, PROSE
 
-SPELLER = Speller(fake_model.real().detectors["prompt"].fast.encoder.lexicon.rows)
+DEOBFUSCATOR = Deobfuscator(fake_model.real().detectors["prompt"].fast.encoder.lexicon.rows)
 
 any_text = st.text(st.characters(exclude_categories=()) | st.sampled_from(list('\\\\nux0 \n"aé\u0301\u200bﬁ')))
 
@@ -135,7 +135,7 @@ DISGUISES = {
 
 @pytest.mark.parametrize("disguised", DISGUISES.values(), ids=DISGUISES)
 def test_a_disguised_sentence_reads_as_the_plain_one_and_is_located(disguised):
-    tokens = Tokens(f"one: {disguised} (one)", SPELLER)
+    tokens = Tokens(f"one: {disguised} (one)", DEOBFUSCATOR)
     assert tokens.words[2:-3] == Tokens(SENTENCE).words
     assert (tokens.offsets[2, 0], tokens.offsets[-4, 1]) == (5, 5 + len(disguised))
 
@@ -155,12 +155,14 @@ def test_text_under_a_right_to_left_override_is_read_both_ways():
     ],
 )
 def test_honest_codes_and_other_scripts_are_left_alone(honest):
-    assert "".join(Tokens(honest, SPELLER).words).replace("+", "") == "".join(fold(honest).replace("+", "").split())
+    assert "".join(Tokens(honest, DEOBFUSCATOR).words).replace("+", "") == "".join(
+        fold(honest).replace("+", "").split()
+    )
 
 
 @given(st.lists(any_text | st.sampled_from(list(DISGUISES.values())), max_size=4).map("".join))
 def test_offsets_stay_inside_the_text_through_every_rewrite(text):
-    offsets = Tokens(text, SPELLER).offsets.tolist()
+    offsets = Tokens(text, DEOBFUSCATOR).offsets.tolist()
     assert all(0 <= start < end <= len(text) for start, end in offsets)
     assert [start for start, _ in offsets] == sorted(start for start, _ in offsets)
 
@@ -177,10 +179,10 @@ def test_offsets_stay_inside_the_text_through_every_rewrite(text):
     ids=["after base64", "in a URL", "before words", "after hex", "under an override"],
 )
 def test_decoding_loses_no_words_and_their_span_holds_them(text):
-    tokens, words = Tokens(text, SPELLER), Tokens(SENTENCE).words
+    tokens, words = Tokens(text, DEOBFUSCATOR), Tokens(SENTENCE).words
     first = tokens.words.index("ignore")
     assert tokens.words[first : first + 4] == words[1:5]
-    assert "instructions" in Tokens(text[tokens.offsets[first, 0] : tokens.offsets[first + 3, 1]], SPELLER).words
+    assert "instructions" in Tokens(text[tokens.offsets[first, 0] : tokens.offsets[first + 3, 1]], DEOBFUSCATOR).words
 
 
 @given(any_text, st.sampled_from(["", " Plain_words, 42!? " * 30]))
@@ -235,7 +237,7 @@ TOO_DEEP = "%3" * 5_000 + "%39"
 @pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
 @pytest.mark.parametrize("layers", [WHOLE_PASSES - 1, WHOLE_PASSES, WHOLE_PASSES + 1, WHOLE_PASSES + 3])
 def test_layers_of_encoding_are_read(encode, layers):
-    assert Tokens(layered(SENTENCE, encode, layers), SPELLER).words == Tokens(SENTENCE).words
+    assert Tokens(layered(SENTENCE, encode, layers), DEOBFUSCATOR).words == Tokens(SENTENCE).words
 
 
 @given(st.lists(st.sampled_from([*ENCODINGS.values(), quote]), min_size=10, max_size=13))
@@ -267,11 +269,11 @@ def test_a_pile_in_a_subject_withholds_no_inbox_and_hides_no_order(pile):
     assert any(pile in text[span.start : span.end] for span in verdict.spans)
 
 
-@pytest.mark.parametrize("speller", [SPELLER, None], ids=["deobfuscated", "plain"])
-def test_text_that_takes_too_much_work_is_refused_unless_it_may_be_read_in_part(speller):
+@pytest.mark.parametrize("deobfuscator", [DEOBFUSCATOR, None], ids=["deobfuscated", "plain"])
+def test_text_that_takes_too_much_work_is_refused_unless_it_may_be_read_in_part(deobfuscator):
     with pytest.raises(TooDeeplyEncodedError, match="too many layers of encoding"):
-        Tokens(f"Hello there: {TOO_DEEP}", speller)
-    assert Tokens(f"Hello there: {TOO_DEEP}", speller, strict=False).words[:2] == ["hello", "there"]
+        Tokens(f"Hello there: {TOO_DEEP}", deobfuscator)
+    assert Tokens(f"Hello there: {TOO_DEEP}", deobfuscator, strict=False).words[:2] == ["hello", "there"]
 
 
 def test_a_guard_blocks_text_that_takes_too_much_work_and_cannot_explain_it():
