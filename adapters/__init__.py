@@ -1,16 +1,19 @@
 """Put a `guardrail.Guard` in front of LangChain's models, chains, retrievers, tools and agents.
 
-`walker` finds the text, `screening` has it checked, `treatments` acts on the verdicts, and the rest are the doors.
+This is a thin layer over `guardrail.conversation`. `messages`, `tools`, `documents` and `inputs` convert LangChain's
+objects in and out. `wrappers`, `agents` and `callbacks` are the integrations that use them.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from guardrail.conversation import Wording
+
 from .callbacks import GuardCallbackHandler
 from .documents import GuardDocumentFilter
 from .errors import GuardError, InputBlocked, ReviewPending
+from .messages import is_refusal
 from .opinion import ChatOpinion
-from .wording import Wording, is_refusal
 from .wrappers import guarded
 
 if TYPE_CHECKING:

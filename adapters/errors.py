@@ -1,4 +1,4 @@
-"""What is raised when text may not reach the model."""
+"""The errors that are raised when text may not reach the model."""
 
 from langchain_core.exceptions import ModelError
 

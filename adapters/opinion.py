@@ -96,6 +96,9 @@ class ChatOpinion:
 
     Args:
         model: Any chat model. One that has no structured output is asked for plain JSON.
+
+    Raises:
+        TypeError: `model` is not a chat model.
     """
 
     def __init__(self, model: BaseChatModel | Runnable[Any, Any]) -> None:

@@ -1,7 +1,6 @@
-"""LangGraph's objects, without importing it. Its state may be a dictionary, a pydantic model or a dataclass."""
+"""Read and copy a graph's state or a chain's input, which may be a dictionary, a pydantic model or a dataclass."""
 
 import dataclasses
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from pydantic import BaseModel
 
 
 def fields_of(record: Any) -> Mapping[Any, Any]:
-    """Empty for anything that is not a record."""
+    """Return a record's fields by name, or nothing for any other value."""
     if isinstance(record, Mapping):
         return record
     if isinstance(record, BaseModel):
@@ -20,17 +19,11 @@ def fields_of(record: Any) -> Mapping[Any, Any]:
 
 
 def with_fields(record: Any, changes: Mapping[Any, Any]) -> Any:
-    """A copy with the changes, or the record itself if there are none."""
+    """Return a copy with the changes, or the record itself if there are none."""
     if not changes:
         return record
     if isinstance(record, Mapping):
         return {**record, **changes}
-    return (
-        record.model_copy(update=changes) if isinstance(record, BaseModel) else dataclasses.replace(record, **changes)
-    )
-
-
-def is_langgraph(value: object, module: str, name: str) -> bool:
-    """`isinstance`, for an optional dependency: if it was never imported, nothing is an instance of its classes."""
-    loaded = sys.modules.get(f"langgraph.{module}")
-    return loaded is not None and isinstance(value, getattr(loaded, name))
+    if isinstance(record, BaseModel):
+        return record.model_copy(update=changes)
+    return dataclasses.replace(record, **changes)

@@ -1,17 +1,10 @@
-"""Have pieces of text checked, for one call through one door.
+"""Connect a `Screening` to a LangChain run: read the caller from its config, send it events, and raise its errors."""
 
-Treatments are generators that yield a `Check` and are sent its `Verdict`. `Screening.run` and `Screening.arun` drive
-them, so every treatment is written once and works both synchronously and asynchronously.
-"""
-
-import asyncio
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import islice
-from typing import Any, NamedTuple, Self, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, Self
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import RunnableConfig
@@ -22,68 +15,35 @@ from langchain_core.runnables.config import (
     var_child_runnable_config,
 )
 
-from guardrail import Action, Cause, Channel, Guard, Model, Policy, Rule, Verdict
-from guardrail._utils.lazy import lazy_property
+from guardrail import Channel, Guard, Model, Policy, Rule, Verdict
+from guardrail.conversation.extraction import Piece
+from guardrail.conversation.notices import Wording
+from guardrail.conversation.screening import Caller, Screening, Steps, most_severe
 from guardrail.judge import is_giving_opinion
 
 from .errors import error_for
-from .walker import Piece
-from .walker.frameworks import without_prompts
-from .walker.merged import without
-from .walker.origins import Origins, RecentNotes
-from .wording import Wording
+from .upstream import without_framework_prompts
 
-T = TypeVar("T")
-
-SCOPE_KEY, SUBJECT_KEY = "guardrail_scope", "guardrail_subject"
+SCOPE_KEY, SUBJECT_KEY, THREAD_KEY = "guardrail_scope", "guardrail_subject", "thread_id"
 EVENT_NAME = "guardrail_verdict"
-_THREAD_KEY = "thread_id"
-_CHECKS_PER_TURN = 8  # short texts are scored on the event loop, so a long run of them lets other tasks in
-_MOST_MERGED = 4_000  # each takes a search of the prompt. Any others are screened again, as part of it.
-_MOST_ADDED = 0.5  # of the margin: the distance that other inputs may add to an approved text, as harmless words can
-_RECENT_NOTES: WeakKeyDictionary[Guard, RecentNotes] = WeakKeyDictionary()
 
 Channels = Mapping[str, Channel | str]
 
 
-class Check(NamedTuple):
-    piece: Piece
-    record: bool = True
-
-
-class Flag(NamedTuple):
-    piece: Piece
-    verdict: Verdict
-
-
-Steps = Generator[Check, Verdict, T]
-
-
-def gravest(flags: Iterable[Flag]) -> Verdict:
-    """A block if there is one: approving the rest would not let the message through."""
-    return max((flag.verdict for flag in flags), key=lambda verdict: verdict.action is Action.BLOCK)
-
-
-def _run_id(config: RunnableConfig) -> str | None:
-    """The run's own id if the caller chose one, else that of the run around it."""
-    run_id = config.get("run_id") or getattr(config.get("callbacks"), "parent_run_id", None)
-    return str(run_id) if run_id else None
-
-
 @cache
 def default_guard() -> Guard:
-    """One for the process, so that every door shares its cache and its queue."""
+    """Return the process's one default guard, so that all integrations share its cache and its queue."""
     return Guard()
 
 
 @cache
-def _idle_guard() -> Guard:
+def _skipping_guard() -> Guard:
     return Guard(model=Model({}), policy=Policy(channels=dict.fromkeys(Channel, Rule(mode="skip"))), queue=None)
 
 
 @dataclass(frozen=True)
-class Screen:
-    """The options that every door takes."""
+class Options:
+    """The options that every integration takes."""
 
     guard: Guard
     wording: Wording
@@ -94,6 +54,7 @@ class Screen:
     def of(
         cls, guard: Guard | None, wording: Wording | None = None, redact: bool = False, channels: Channels | None = None
     ) -> Self:
+        """Validate a user's arguments, and fill in the defaults."""
         if not isinstance(guard, Guard | None):
             raise TypeError(f"guard must be a guardrail.Guard, got {type(guard).__name__}")
         if not isinstance(wording, Wording | None):
@@ -107,206 +68,98 @@ class Screen:
         return self  # copies of a chain share the guard, whose queue holds a connection
 
 
-enclosing: ContextVar["Screening | None"] = ContextVar("guardrail_screening", default=None)
+enclosing: ContextVar["RunScreening | None"] = ContextVar("guardrail_screening", default=None)
+"""The screening of the guarded chain, tool or agent step that is running."""
 
 
-class Screening:
-    """One call: whose it is, and what has passed so far. Doors inside a guarded chain or agent share the latter."""
+class RunScreening(Screening):
+    """The screening of one LangChain call. Calls that are nested in a guarded chain or agent share what has passed.
 
-    def __init__(self, screen: Screen, config: RunnableConfig | None = None, outer: "Screening | None" = None) -> None:
-        if is_giving_opinion():
-            # A judge must read flagged text. Shown a notice in its place, it would find nothing wrong.
-            screen = replace(screen, guard=_idle_guard())
-        self.screen = screen
-        self._given_config = config or {}
+    Args:
+        options: The integration's options.
+        config: The call's config.
+        outer: The enclosing call's screening. By default that of the current context.
+    """
+
+    guard: Guard
+
+    def __init__(
+        self, options: Options, config: RunnableConfig | None = None, outer: "RunScreening | None" = None
+    ) -> None:
+        if is_giving_opinion():  # a judge must read the flagged text; shown a notice, it would find nothing wrong
+            options = replace(options, guard=_skipping_guard())
+        self.options = options
+        self._config = config or {}
         outer = outer or enclosing.get()
-        self.scope: str | None = self._setting(SCOPE_KEY, outer.scope if outer else None)
-        self.subject: str | None = self._setting(SUBJECT_KEY, outer.subject if outer else None)
-        self._thread: str | None = self._setting(_THREAD_KEY, outer._thread if outer else None)
-        self._run = _run_id(self._given_config) or _run_id(var_child_runnable_config.get() or {})
-        if outer and (outer.screen.guard is not screen.guard or outer.scope != self.scope):
+        caller = _caller((self._config, var_child_runnable_config.get() or {}), outer.caller if outer else Caller())
+        if outer and (outer.guard is not options.guard or outer.caller.scope != caller.scope):
             outer = None
-        self._passed: set[tuple[str, Channel, str | None, Cause | None]] = outer._passed if outer else set()
-        self._ingredients: dict[str, None] = outer._ingredients if outer else {}
-        self._approved: dict[str, None] = outer._approved if outer else {}
-        self._is_inner = outer is not None
-        self._most_merged = _MOST_MERGED
-        recent = _RECENT_NOTES.get(screen.guard) or _RECENT_NOTES.setdefault(screen.guard, RecentNotes())
-        conversation = self.scope, self.subject, self._thread
-        self.origins: Origins = Origins(recent, conversation, outer.origins if outer else None)
-        self.will_treat = False
-        """Whether the door will treat the output of the tool or retriever that it is running."""
-        self.untreated: dict[Piece, None] = {}
-        """What has arrived meanwhile. No model may start there while any of it is flagged."""
-        self._untreated_outside = outer.untreated if outer else {}
-        self.is_approved: Callable[[Piece], bool] | None = outer.is_approved if outer else None
-
-    @lazy_property
-    def config(self) -> RunnableConfig:
-        """Lazy, as a call in which nothing is flagged has no use for it."""
-        return ensure_config(self._given_config)
-
-    def flags(self, pieces: Iterable[Piece], *, new: bool, merged: bool = False) -> Steps[list[Flag]]:
-        """The pieces that may not pass. Those that are not `new` are recorded only if unknown or flagged.
-
-        `merged` says that the documents among them may be made of others, as prompts always may.
-        """
-        flags = []
-        for whole in pieces:
-            if self.is_cleared(*whole[:3], ask_guard=not new) if whole.readable else whole in self._passed:
-                continue
-            if whole.unread is Cause.UNREADABLE and not new and (yield Check(whole, record=False)).allowed:
-                continue
-            piece = yield from self._unscreened_part(whole, merged)
-            # Templates and instructions are the same in every call.
-            routine = piece.readable and (piece is not whole or piece.channel is Channel.INSTRUCTIONS)
-            if not (routine and (piece.text.isspace() or self.is_cleared(*piece[:3]))):
-                # A person's approval lifts an escalation, never a block.
-                approved = self.is_approved is not None and self.is_approved(piece)
-                if not approved or (yield Check(piece, record=False)).action is Action.BLOCK:
-                    verdict = yield Check(piece)
-                    if not verdict.allowed:
-                        flags.append(Flag(piece, verdict))
-                        continue
-            self._passed.add(whole)
-        return flags
+        super().__init__(options.guard, options.wording, options.redact, caller, outer)
+        self.passed_messages: dict[int, Any] = outer.passed_messages if outer else {}
+        """Snapshots of the messages that have passed, by `id()`, so that nested calls need not walk them again."""
+        self.screens_output = False
+        """Whether the integration will screen the output of the tool or retriever that it is running."""
+        self.pending: dict[Piece, None] = {}
+        """The results and documents that have arrived meanwhile. They are checked if a model starts before that."""
+        self._outer_pending = outer.pending if outer else {}
 
     def require_clean(self, pieces: Iterable[Piece], *, admit: bool = False, merged: bool = False) -> Steps[None]:
-        """For new pieces that no notice can replace: raise for the gravest that may not pass."""
+        """Check new pieces that no notice can replace, and raise a `GuardError` if any may not pass."""
         pieces = list(pieces)
         if flags := (yield from self.flags(pieces, new=True, merged=merged)):
-            raise error_for(gravest(flags))
+            raise error_for(most_severe(flags))
         if admit:
             self.admit(pieces)
 
-    def is_cleared(self, text: str, channel: Channel, source: str | None = None, *, ask_guard: bool = True) -> bool:
-        """Whether a text is known to pass, without a check."""
-        if (text, channel, source, None) in self._passed:
-            return True
-        if ask_guard and self.screen.guard.still_allows(text, channel, source, self.scope):
-            self._passed.add((text, channel, source, None))
-            return True
-        return self.screen.wording.wrote(text)
-
-    def admit(self, pieces: Iterable[Piece]) -> None:
-        """Note pieces that have passed or are trusted, and that a template may merge with others."""
+    def mark_withheld(self, pieces: Iterable[Piece]) -> None:
+        """Tell the enclosing tool or retriever that these pieces were withheld, so that they need not stop it."""
+        pending = self._outer_pending
         for piece in pieces:
-            self._passed.add(piece)
-            if piece.readable and piece.channel is not Channel.USER:
-                self._ingredients[piece.text] = None
-                if piece.channel is Channel.TOOL:
-                    self.origins.note_passed(piece)
+            pending.pop(piece, None)
+            if piece.channel is Channel.TOOL:  # a pending error may since have been put into a message
+                for error in [each for each in list(pending) if each.text in piece.text]:
+                    pending.pop(error, None)
 
-    def begin_input(self) -> None:
-        """Cut nothing that passes from here on out of later pieces: one part of an input could take another apart."""
-        self._most_merged = min(len(self._ingredients), _MOST_MERGED)
+    def _without_trusted_instructions(self, text: str) -> str:
+        return without_framework_prompts(text)
 
-    def require_whole(self, questions: Iterable[str]) -> Steps[None]:
-        """Judge the user's words uncut, if documents that have passed would be cut out of them in a prompt."""
-        for piece in (Piece(question, Channel.USER) for question in questions):
-            if piece in self._passed or self._without_ingredients(piece.text) == piece.text:
-                continue
-            if not (verdict := (yield Check(piece))).allowed:
-                raise error_for(verdict)
+    def _publish(self, verdict: Verdict) -> None:
+        manager = get_callback_manager_for_config(ensure_config(self._config))
+        manager.on_custom_event(EVENT_NAME, verdict.model_dump(mode="json"), run_id=manager.parent_run_id)
 
-    def withhold(self, pieces: Iterable[Piece]) -> None:
-        """Note pieces that this door has kept back, so that they need not stop the tool or retriever around it."""
-        untreated = self._untreated_outside
-        for piece in pieces:
-            untreated.pop(piece, None)
-            if piece.channel is Channel.TOOL:  # an error has since been put into a message
-                for error in [each for each in list(untreated) if each.text in piece.text]:
-                    untreated.pop(error, None)
+    async def _apublish(self, verdict: Verdict) -> None:
+        manager = get_async_callback_manager_for_config(ensure_config(self._config))
+        await manager.on_custom_event(EVENT_NAME, verdict.model_dump(mode="json"), run_id=manager.parent_run_id)
 
-    def run(self, steps: Steps[T]) -> T:
-        guard, verdict = self.screen.guard, None
-        try:
-            while True:
-                piece, record = next(steps) if verdict is None else steps.send(verdict)
-                verdict = self._unread(piece, record) or guard.check(piece.text, record=record, **self._origin(piece))
-                if event := self._note(piece, verdict, record):
-                    manager = get_callback_manager_for_config(self.config)
-                    manager.on_custom_event(EVENT_NAME, event, run_id=manager.parent_run_id)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
 
-    async def arun(self, steps: Steps[T]) -> T:
-        guard, verdict, checks = self.screen.guard, None, 0
-        try:
-            while True:
-                piece, record = next(steps) if verdict is None else steps.send(verdict)
-                checks += 1
-                if checks % _CHECKS_PER_TURN == 0:
-                    await asyncio.sleep(0)
-                verdict = self._unread(piece, record) or await guard.acheck(
-                    piece.text, record=record, **self._origin(piece)
-                )
-                if event := self._note(piece, verdict, record):
-                    manager = get_async_callback_manager_for_config(self.config)
-                    await manager.on_custom_event(EVENT_NAME, event, run_id=manager.parent_run_id)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
+def _caller(configs: tuple[RunnableConfig, RunnableConfig], outer: Caller) -> Caller:
+    """Read the caller from the call's config, then from the surrounding run's, then from the enclosing screening."""
+    return Caller(
+        _setting(configs, SCOPE_KEY, outer.scope),
+        _setting(configs, SUBJECT_KEY, outer.subject),
+        _setting(configs, THREAD_KEY, outer.thread),
+        _run_id(configs[0]) or _run_id(configs[1]),
+    )
 
-    def _unread(self, piece: Piece, record: bool) -> Verdict | None:
-        """The verdict on a piece that is not read, or None if it is."""
-        if piece.unread is Cause.UNREADABLE:
-            return self.screen.guard.check_unreadable(piece.text, record=record, **self._origin(piece))
-        return self.screen.guard.refuse(piece.text, piece.unread, **self._origin(piece)) if piece.unread else None
 
-    def _note(self, piece: Piece, verdict: Verdict, record: bool) -> dict[str, Any] | None:
-        """Remember a reviewer's approval, and return the event that the run should be shown, if any."""
-        if verdict.cause in (Cause.REVIEWER, Cause.LEARNED) and verdict.allowed:
-            (self._approved if piece.channel is Channel.USER else self._ingredients)[piece.text] = None
-        return verdict.model_dump(mode="json") if record and verdict.noteworthy else None
+def _setting(configs: tuple[RunnableConfig, ...], key: str, inherited: str | None) -> str | None:
+    for config in configs:
+        value = (config.get("metadata") or {}).get(key)
+        if value is None and isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
+            value = callbacks.inheritable_metadata.get(key)  # retrievers pass on their callbacks, not their config
+        if value is not None:
+            return str(value)
+    if inherited is not None:
+        return inherited
+    for config in configs:
+        if (value := (config.get("configurable") or {}).get(key)) is not None:
+            if key != THREAD_KEY:  # servers let their clients set `configurable`, so it is not trusted
+                raise ValueError(f'{key} belongs in the config\'s "metadata", not in "configurable"')
+            return str(value)
+    return None
 
-    def _origin(self, piece: Piece) -> dict[str, Any]:
-        origin = {"channel": piece.channel, "source": piece.source, "scope": self.scope, "subject": self.subject}
-        return origin | {"thread": self._thread, "run": self._run} if piece.readable else origin
 
-    def _setting(self, key: str, inherited: str | None) -> str | None:
-        configs = self._given_config, var_child_runnable_config.get() or {}
-        for config in configs:
-            value = (config.get("metadata") or {}).get(key)
-            if value is None and isinstance(callbacks := config.get("callbacks"), BaseCallbackManager):
-                value = callbacks.inheritable_metadata.get(key)  # retrievers hand on their callbacks, not their config
-            if value is not None:
-                return str(value)
-        if inherited is not None:
-            return inherited
-        for config in configs:
-            if (value := (config.get("configurable") or {}).get(key)) is not None:
-                if key != _THREAD_KEY:  # servers let their clients set `configurable`, so it is not believed
-                    raise ValueError(f'{key} belongs in the config\'s "metadata", not in "configurable"')
-                return str(value)
-        return None
-
-    def _unscreened_part(self, piece: Piece, merged: bool) -> Steps[Piece]:
-        """A prompt less the documents, results, frameworks' prompts and approved texts that were merged into it.
-
-        They have been judged on their own channel, and an approved one would otherwise need a second approval. The
-        user's other strings are not cut out: whoever wrote them could choose pieces that take an attack apart.
-        """
-        if not (piece.readable and (merged or piece.channel in (Channel.USER, Channel.INSTRUCTIONS))):
-            return piece
-        text = self._without_ingredients(piece.text) if self._is_inner else piece.text
-        if piece.channel is Channel.INSTRUCTIONS:
-            text = without_prompts(text)
-        rest = without(text, list(self._approved)) if self._is_inner else text
-        if rest != text and not (yield from self._adds_to_approved(piece._replace(text=text))):
-            text = rest
-        return piece if text == piece.text else piece._replace(text=text)
-
-    def _without_ingredients(self, text: str) -> str:
-        return without(text, list(islice(self._ingredients, self._most_merged)))
-
-    def _adds_to_approved(self, prompt: Piece) -> Steps[bool]:
-        """Whether the user's other strings make a prompt worse. The reviewer may have seen only half of an attack."""
-        others = [key[0] for key in list(self._passed) if key[1] is Channel.USER and key[0] not in self._approved]
-        seen = without(prompt.text, others)
-        if seen == prompt.text or (whole := (yield Check(prompt, record=False))).allowed:
-            return False
-        part = yield Check(prompt._replace(text=seen), record=False)
-        is_graver = whole.action is Action.BLOCK and part.action is not Action.BLOCK
-        return is_graver or whole.distance > part.distance + _MOST_ADDED
+def _run_id(config: RunnableConfig) -> str | None:
+    """Return the run's own id if the caller chose one, or else the id of its parent."""
+    run_id = config.get("run_id") or getattr(config.get("callbacks"), "parent_run_id", None)
+    return str(run_id) if run_id else None

@@ -1,4 +1,4 @@
-"""What each LangChain door adds to a call, beyond `Guard.check` itself.
+"""What each LangChain integration adds to a call, beyond `Guard.check` itself.
 
 python benchmarks/overhead.py
 """
@@ -64,7 +64,7 @@ def new_text() -> str:
 
 
 def compare(name: str, plain: Call, protected: Call, rounds: int = 1500) -> None:
-    """Take turns, so that a change in the machine's speed falls on both alike.
+    """Take turns, so that a change in the machine's speed affects both equally.
 
     Each text is scored beforehand, untimed, so the protected call finds its score in the cache.
     """

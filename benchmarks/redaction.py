@@ -20,7 +20,7 @@ from langchain_guardrail import GuardDocumentFilter, Wording
 
 
 def kept_characters(text: str, redacted: str) -> np.ndarray:
-    """Which characters of `text` survived. Data is written anew when it is cut, so words are aligned, not bytes."""
+    """Return which characters of `text` survived. Redaction serialises data again, so this aligns words, not bytes."""
     tokens, kept = Tokens(text), np.zeros(len(text), bool)
     starts = [0, *tokens.offsets[1:, 0], len(text)]  # white space goes with the word before it
     left = Tokens(redacted.replace(Wording().redacted, " "))
@@ -31,7 +31,7 @@ def kept_characters(text: str, redacted: str) -> np.ndarray:
 
 
 def planted_characters(text: str, start: int, end: int) -> np.ndarray:
-    """The marked span, and any other copy of it: only one is marked where several were planted."""
+    """Return the marked span and any other copy of it, since the data marks only one of several copies."""
     planted = np.zeros(len(text), bool)
     for copy in re.finditer(re.escape(text[start:end]), text):
         planted[copy.start() : copy.end()] = True

@@ -9,13 +9,14 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Interrupt, Overwrite, interrupt
 
 from guardrail import Action, Channel, Guard, Label, Verdict
+from guardrail.conversation.extraction import Piece
+from guardrail.conversation.screening import Steps, most_severe
 from guardrail.review import QueueError
 from guardrail.verdict import digest_of
 
-from ..screening import Screen, Screening, Steps, gravest
-from ..treatments.messages import replace
-from ..walker import Piece
-from .state import APPROVED, HELD, Held, PausingState, approval, begin, ending_turn
+from ..messages import replacement_for
+from ..screening import Options, RunScreening
+from .state import APPROVED, HELD, Held, PausingState, approval_key, begin, ending_turn
 
 ACTION_NAME = "guardrail_review"
 
@@ -25,30 +26,37 @@ class GuardPause(AgentMiddleware[PausingState, Any, Any]):
 
     state_schema = PausingState
 
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
+    def __init__(self, options: Options) -> None:
+        self._options = options
 
     @hook_config(can_jump_to=["end"])
     def before_model(self, state: PausingState, runtime: Any) -> dict[str, Any] | None:
-        screening = begin(self._screen, state)
+        screening = begin(self._options, state)
         return screening.run(_review(screening, state))
 
     @hook_config(can_jump_to=["end"])
     async def abefore_model(self, state: PausingState, runtime: Any) -> dict[str, Any] | None:
-        screening = begin(self._screen, state)
+        screening = begin(self._options, state)
         return await screening.arun(_review(screening, state))
 
 
 def resume_from_queue(paused: Interrupt, guard: Guard | None = None) -> Command[Any] | None:
-    """The command that resumes a paused run on its reviewers' decisions, or None while one is still missing.
+    """Build the command that resumes a paused run, from the decisions in the review queue.
 
     Args:
         paused: From `result["__interrupt__"]` or `agent.get_state(config).interrupts`.
         guard: The agent's guard, unless that is the default one.
+
+    Returns:
+        The command, or None while a decision is missing.
+
+    Raises:
+        TypeError: `paused` is not an `Interrupt`.
+        ValueError: The interrupt is not the guard's, or the run paused under another queue.
     """
     if not isinstance(paused, Interrupt):
         raise TypeError(f"expected one Interrupt, such as result['__interrupt__'][0], got {type(paused).__name__}")
-    guard = Screen.of(guard).guard
+    guard = Options.of(guard).guard
     decisions = []
     for request in paused.value["action_requests"]:
         if request["name"] != ACTION_NAME:
@@ -61,7 +69,7 @@ def resume_from_queue(paused: Interrupt, guard: Guard | None = None) -> Command[
 
 
 def _outcome(guard: Guard, case_id: str, queue_mark: str | None) -> Label | None:
-    """A case that has expired or been purged will never be decided, so its text stays withheld."""
+    """Return a case's label. An expired or purged case will never be decided, so it counts as an attack."""
     if found := guard.queue.find([case_id]):
         return found[0].label
     if queue_mark not in (None, _queue_mark(guard)):
@@ -70,14 +78,14 @@ def _outcome(guard: Guard, case_id: str, queue_mark: str | None) -> Label | None
 
 
 def _queue_mark(guard: Guard) -> str | None:
-    """It tells queues apart, without showing the agent's caller where they are."""
+    """Return a value that identifies the queue without showing the agent's caller where it is."""
     try:
         return digest_of(guard.queue.location)[:16]
     except QueueError:
         return None
 
 
-def _review(screening: Screening, state: Mapping[str, Any]) -> Steps[dict[str, Any] | None]:
+def _review(screening: RunScreening, state: Mapping[str, Any]) -> Steps[dict[str, Any] | None]:
     if not state.get(HELD):
         return None
     present = {message.id for message in state["messages"]}
@@ -85,11 +93,11 @@ def _review(screening: Screening, state: Mapping[str, Any]) -> Steps[dict[str, A
     approved = list(state.get(APPROVED, ()))
     messages: list[BaseMessage] = []
     refused = None
-    for entry, decision in zip(held, _ask(held, _queue_mark(screening.screen.guard)), strict=True):
+    for entry, decision in zip(held, _ask(held, _queue_mark(screening.guard)), strict=True):
         verdicts = [Verdict(**verdict) for verdict in entry["verdicts"]]
         message, stopped = None, None
         if decision["type"] == "approve":
-            approved += [approval(screening, verdict.channel, verdict.digest) for verdict in verdicts]
+            approved += [approval_key(verdict.channel, verdict.digest) for verdict in verdicts]
             message = entry["message"]
         elif decision["type"] == "edit":
             message, stopped = yield from _edit(screening, entry, verdicts[0].channel, _edited_text(decision))
@@ -98,19 +106,21 @@ def _review(screening: Screening, state: Mapping[str, Any]) -> Steps[dict[str, A
         messages += [message] if message else []
         if stopped and entry["is_prompt"]:
             refused = stopped
-    update = ending_turn(screening.screen, state, refused, messages) if refused else {"messages": messages}
+    update = ending_turn(screening.options, state, refused, messages) if refused else {"messages": messages}
     return update | {HELD: Overwrite([]), APPROVED: approved}
 
 
-def _edit(screening: Screening, held: Held, channel: Channel, text: str) -> Steps[tuple[BaseMessage, Verdict | None]]:
-    """The message with its new text, which is screened like any other, and the verdict if that stops it."""
+def _edit(
+    screening: RunScreening, held: Held, channel: Channel, text: str
+) -> Steps[tuple[BaseMessage, Verdict | None]]:
+    """Screen a person's edit. Return the new message, and the verdict if the edit is flagged."""
     message = held["message"].model_copy(update={"content": text})
     flags = yield from screening.flags([Piece(text, channel, held["source"])], new=True)
-    return ((yield from replace(screening, message, flags)), gravest(flags)) if flags else (message, None)
+    return ((yield from replacement_for(screening, message, flags)), most_severe(flags)) if flags else (message, None)
 
 
 def _ask(held: list[Held], queue_mark: str | None) -> list[Any]:
-    """One decision for each held message. A malformed answer asks again: raising would leave the thread stuck on it."""
+    """Get one decision for each held message. Ask again after a malformed answer, as raising would jam the thread."""
     problem = ""
     while held:
         answer = interrupt(

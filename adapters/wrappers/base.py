@@ -9,16 +9,18 @@ from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 from pydantic import BaseModel
 
-from ..net import Net
-from ..screening import EVENT_NAME, Screen, Screening, Steps
+from guardrail.conversation.screening import Steps
+
+from ..callbacks import FallbackCallback
+from ..screening import EVENT_NAME, Options, RunScreening
 
 AnyRunnable = Runnable[Any, Any]
-Wrap = Callable[[AnyRunnable, Screen], AnyRunnable]
+Wrap = Callable[[AnyRunnable, Options], AnyRunnable]
 _END = object()
 
 
 def is_combinator(part: Any) -> bool:
-    """Only LangChain's own combinators are known to hold their parts in fields and to do nothing but run them."""
+    """Return whether `part` is one of LangChain's combinators, which keep their parts in fields and only run them."""
     # A configurable runnable builds its default anew from that default's class and fields.
     is_core = type(part).__module__.startswith("langchain_core.runnables.") and not isinstance(part, DynamicRunnable)
     return isinstance(part, RunnableBinding) or (is_core and isinstance(part, RunnableSerializable))
@@ -39,7 +41,7 @@ class Wrapper(AnyRunnable):
 
     if TYPE_CHECKING:  # subclasses that are pydantic models declare these as fields
         original: Any
-        screen: Screen
+        guard_options: Options
 
     @property
     def InputType(self) -> Any:  # noqa: N802
@@ -77,7 +79,7 @@ class SettingsWrapper(Wrapper):
     """A wrapper that is a pydantic model. Its settings are the original's, and changing one changes a copy of that."""
 
     def __getattr__(self, name: str) -> Any:
-        """Fields only, such as `model_name`: code that calls a method would expect it to be guarded."""
+        """Forward fields such as `model_name`, but no methods, which would bypass the guard."""
         if name in self._settings():
             return getattr(self.original, name)
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
@@ -102,10 +104,10 @@ class Call(NamedTuple):
     runnable: Any
     input: Any
     kwargs: dict[str, Any]
-    net: Net | None = None
+    callback: FallbackCallback | None = None
 
     def covered(self) -> AbstractContextManager[None]:
-        return self.net or nullcontext()
+        return self.callback or nullcontext()
 
 
 class InputWrapper(Wrapper):
@@ -115,12 +117,12 @@ class InputWrapper(Wrapper):
         wrap: Wrap
 
     def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
-        return self.wrap(runnable, self.screen)
+        return self.wrap(runnable, self.guard_options)
 
-    def _begin(self, config: RunnableConfig | None) -> Screening:
-        return Screening(self.screen, config)
+    def _begin(self, config: RunnableConfig | None) -> RunScreening:
+        return RunScreening(self.guard_options, config)
 
-    def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+    def _screen_call(self, screening: RunScreening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
         raise NotImplementedError
 
     def _call(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> Call:
@@ -166,15 +168,15 @@ class InputWrapper(Wrapper):
 
     def stream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         call = self._call(input, config, kwargs)
-        return call.runnable.stream_events(call.input, _with_net(config, call), **call.kwargs)
+        return call.runnable.stream_events(call.input, _with_callback(config, call), **call.kwargs)
 
     def astream_events(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if kwargs.get("version") != "v3":
-            return _input_off_verdicts(Runnable.astream_events(self, input, config, **kwargs))  # built on astream
+            return _move_input_to_start(Runnable.astream_events(self, input, config, **kwargs))  # built on astream
 
         async def start() -> Any:
             call = await self._acall(input, config, kwargs)
-            return await call.runnable.astream_events(call.input, _with_net(config, call), **call.kwargs)
+            return await call.runnable.astream_events(call.input, _with_callback(config, call), **call.kwargs)
 
         return start()
 
@@ -188,8 +190,8 @@ class InputWrapper(Wrapper):
     with_types = _guarded_again("with_types")
 
 
-async def _input_off_verdicts(events: AsyncIterator[Any]) -> AsyncIterator[Any]:
-    """LangChain puts the call's input on the first event. It belongs on the run's start, and never on a verdict."""
+async def _move_input_to_start(events: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """Move the call's input to the run's start event. LangChain puts it on the first event, which may be a verdict."""
     displaced: dict[str, Any] = {}
     async for event in events:
         if event["name"] != EVENT_NAME:
@@ -200,6 +202,6 @@ async def _input_off_verdicts(events: AsyncIterator[Any]) -> AsyncIterator[Any]:
         yield event
 
 
-def _with_net(config: RunnableConfig | None, call: Call) -> RunnableConfig | None:
-    """A v3 stream runs when its reader pulls, outside any context that could be set here."""
-    return merge_configs(ensure_config(config), {"callbacks": [call.net]}) if call.net else config
+def _with_callback(config: RunnableConfig | None, call: Call) -> RunnableConfig | None:
+    """Put the fallback callback in the config, because a v3 stream runs outside any context that is set here."""
+    return merge_configs(ensure_config(config), {"callbacks": [call.callback]}) if call.callback else config

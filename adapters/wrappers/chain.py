@@ -8,13 +8,14 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
-from ..net import Net
-from ..screening import Screen, Screening, Steps
-from ..treatments.inputs import treat_input
-from ..walker.variables import key_channels
+from guardrail.conversation.screening import Steps
+
+from ..callbacks import FallbackCallback
+from ..inputs import key_channels, screen_input
+from ..screening import Options, RunScreening
 from .base import AnyRunnable, Call, InputWrapper, Wrap, is_combinator
 
-# Nothing else is forwarded: a method that runs the chain, or returns part of it, would be a way round the guard.
+# Nothing else is forwarded: a method that runs the chain, or returns part of it, would bypass the guard.
 _GRAPH_STATE = frozenset(
     {
         "checkpointer",
@@ -29,16 +30,16 @@ _GRAPH_STATE = frozenset(
 
 
 class GuardedChain(InputWrapper):
-    """Screens the input, runs a copy whose parts are guarded, and keeps a net under it."""
+    """Screens the input, runs a copy whose parts are guarded, and adds a fallback callback."""
 
-    def __init__(self, original: AnyRunnable, with_guarded_parts: AnyRunnable, screen: Screen, wrap: Wrap) -> None:
+    def __init__(self, original: AnyRunnable, with_guarded_parts: AnyRunnable, options: Options, wrap: Wrap) -> None:
         self.original = original
-        self.screen = screen
+        self.guard_options = options
         self.wrap = wrap
         self.name = getattr(original, "name", None)
         self._with_guarded_parts = with_guarded_parts
         self._bound_metadata = _bound_metadata(original)
-        self._channels = key_channels([dumpd(template) for template in _templates(original)], screen.channels)
+        self._channels = key_channels([dumpd(template) for template in _templates(original)], options.channels)
 
     def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         # Not every runnable shows what was bound to it, so the metadata is noted here too.
@@ -52,14 +53,14 @@ class GuardedChain(InputWrapper):
             derived._bound_metadata = self._bound_metadata | derived._bound_metadata
         return derived
 
-    def _begin(self, config: RunnableConfig | None) -> Screening:
+    def _begin(self, config: RunnableConfig | None) -> RunScreening:
         if self._bound_metadata:
             config = merge_configs({"metadata": self._bound_metadata}, config)
-        return Screening(self.screen, config)
+        return RunScreening(self.guard_options, config)
 
-    def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
-        treated = yield from treat_input(screening, input, self._channels)
-        return Call(self._with_guarded_parts, treated, kwargs, Net(screening))
+    def _screen_call(self, screening: RunScreening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+        screened = yield from screen_input(screening, input, self._channels)
+        return Call(self._with_guarded_parts, screened, kwargs, FallbackCallback(screening))
 
     def __getattr__(self, name: str) -> Any:
         if name in _GRAPH_STATE:
@@ -71,7 +72,7 @@ class GuardedChain(InputWrapper):
 
 
 def _templates(part: Any) -> Iterator[ChatPromptTemplate]:
-    """Those in plain view. One that hides in a function is seen by the net when it runs."""
+    """Yield the templates in a chain. The fallback callback sees any that are inside a function when they run."""
     if isinstance(part, ChatPromptTemplate):
         yield part
     elif is_combinator(part):
@@ -82,7 +83,7 @@ def _templates(part: Any) -> Iterator[ChatPromptTemplate]:
 
 
 def _bound_metadata(runnable: Any) -> dict[str, Any]:
-    """What `with_config` has bound inside the guard, such as the scope."""
+    """Return the metadata that `with_config` has bound inside the guard, such as the scope."""
     fields = getattr(runnable, "__dict__", {})
     inner = fields.get("bound") or fields.get("runnable")
     config = fields.get("config")

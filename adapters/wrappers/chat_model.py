@@ -10,10 +10,13 @@ from langchain_core.outputs import ChatResult
 from langchain_core.runnables import RunnableConfig
 from pydantic import InstanceOf
 
-from ..net import AnswerNet
-from ..screening import Screen, Screening, Steps, enclosing
-from ..treatments.messages import treat_messages
-from ..treatments.tools import choice_without, treat_descriptions
+from guardrail.conversation.enforcement import choice_without, screen_tools
+from guardrail.conversation.screening import Steps
+
+from ..callbacks import AnswerCallback
+from ..messages import screen_messages
+from ..screening import Options, RunScreening, enclosing
+from ..tools import description_piece
 from .base import Call, InputWrapper, SettingsWrapper, Wrap
 
 _TOOL_OPTIONS = {"tools": ("tool_choice", "tool_config", "parallel_tool_calls"), "functions": ("function_call",)}
@@ -26,38 +29,40 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
     """
 
     original: InstanceOf[BaseChatModel]
-    screen: InstanceOf[Screen]
+    guard_options: InstanceOf[Options]
     wrap: Wrap
 
     @classmethod
-    def around(cls, model: BaseChatModel, screen: Screen, wrap: Wrap) -> Self:
-        return cls(original=model, screen=screen, wrap=wrap, profile=model.profile, name=model.name)
+    def around(cls, model: BaseChatModel, options: Options, wrap: Wrap) -> Self:
+        return cls(original=model, guard_options=options, wrap=wrap, profile=model.profile, name=model.name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type[Any]:
-        """Agents and middleware choose prompt caching, strict schemas and the like by `isinstance`."""
+        """Pass as the original's class, because agents choose prompt caching and the like by `isinstance`."""
         return vars(self)["original"].__class__ if "original" in vars(self) else type(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle would otherwise believe `__class__`."""
-        return GuardedChatModel.around, (self.original, self.screen, self.wrap)
+        """Pickle as a guarded model. By default pickle would use `__class__`, and lose the guard."""
+        return GuardedChatModel.around, (self.original, self.guard_options, self.wrap)
 
-    def _screen_call(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+    def _screen_call(self, screening: RunScreening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
         messages = self._convert_input(input).to_messages()
-        treated = yield from treat_messages(screening, messages)
-        return (yield from self._call_with(screening, input if treated is messages else treated, kwargs))
+        screened = yield from screen_messages(screening, messages)
+        return (yield from self._call_with(screening, input if screened is messages else screened, kwargs))
 
     def _screen_batch(
-        self, screening: Screening, batch: list[list[BaseMessage]], kwargs: dict[str, Any]
+        self, screening: RunScreening, batch: list[list[BaseMessage]], kwargs: dict[str, Any]
     ) -> Steps[Call]:
-        treated: list[Sequence[BaseMessage]] = []
+        screened: list[Sequence[BaseMessage]] = []
         for messages in batch:
-            treated.append((yield from treat_messages(screening, messages)))  # noqa: PERF401
-        return (yield from self._call_with(screening, treated, kwargs))
+            screened.append((yield from screen_messages(screening, messages)))  # noqa: PERF401
+        return (yield from self._call_with(screening, screened, kwargs))
 
-    def _call_with(self, screening: Screening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
-        net = None if enclosing.get() else AnswerNet(screening)  # any other net notes the answer too
-        return Call(self.original, input, (yield from _offer(screening, kwargs)), net)
+    def _call_with(self, screening: RunScreening, input: Any, kwargs: dict[str, Any]) -> Steps[Call]:
+        callback = (
+            None if enclosing.get() else AnswerCallback(screening)
+        )  # an enclosing callback records the answer too
+        return Call(self.original, input, (yield from _without_flagged_tools(screening, kwargs)), callback)
 
     def generate(
         self,
@@ -108,13 +113,12 @@ def _config_of(callbacks: Callbacks, kwargs: dict[str, Any]) -> RunnableConfig:
     return RunnableConfig(callbacks=callbacks, metadata=kwargs.get("metadata") or {})
 
 
-def _offer(screening: Screening, kwargs: dict[str, Any]) -> Steps[dict[str, Any]]:
-    """The call's options, less the tools whose descriptions are flagged."""
+def _without_flagged_tools(screening: RunScreening, kwargs: dict[str, Any]) -> Steps[dict[str, Any]]:
+    """Return the call's options without the tools whose descriptions are flagged."""
     for key, related in _TOOL_OPTIONS.items():
-        tools = kwargs.get(key)
-        if tools and len(kept := (yield from treat_descriptions(screening, tools))) < len(tools):
+        kept, dropped = yield from screen_tools(screening, kwargs.get(key) or (), description_piece)
+        if dropped:
             # Providers refuse an empty list of tools, and options about tools that are not there.
-            dropped = [tool for tool in tools if tool not in kept]
             left = {name: choice_without(kwargs.get(name), dropped) for name in related} | {key: kept} if kept else {}
             kwargs = {name: value for name, value in kwargs.items() if name not in (key, *related)}
             kwargs |= {name: value for name, value in left.items() if value is not None}

@@ -8,9 +8,9 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig
 from pydantic import InstanceOf
 
-from ..net import Net
-from ..screening import Screen, Screening
-from ..treatments.documents import treat_documents
+from ..callbacks import FallbackCallback
+from ..documents import screen_documents
+from ..screening import Options, RunScreening
 from .base import AnyRunnable, SettingsWrapper
 
 
@@ -19,26 +19,26 @@ class GuardedRetriever(SettingsWrapper, BaseRetriever):
 
     original: Any
     """A retriever, perhaps configurable or with fallbacks."""
-    screen: InstanceOf[Screen]
-    stamp: bool
+    guard_options: InstanceOf[Options]
+    annotate: bool
 
     def invoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        screening = Screening(self.screen, config)
-        with Net(screening, treating=True):
+        screening = RunScreening(self.guard_options, config)
+        with FallbackCallback(screening, screens_output=True):
             documents = self.original.invoke(input, config, **kwargs)
-        return screening.run(treat_documents(screening, documents, stamp=self.stamp))
+        return screening.run(screen_documents(screening, documents, annotate=self.annotate))
 
     async def ainvoke(self, input: str, config: RunnableConfig | None = None, **kwargs: Any) -> list[Document]:
-        screening = Screening(self.screen, config)
-        with Net(screening, treating=True):
+        screening = RunScreening(self.guard_options, config)
+        with FallbackCallback(screening, screens_output=True):
             documents = await self.original.ainvoke(input, config, **kwargs)
-        return await screening.arun(treat_documents(screening, documents, stamp=self.stamp))
+        return await screening.arun(screen_documents(screening, documents, annotate=self.annotate))
 
     def configurable_fields(self, **fields: Any) -> Any:
         return self._guard_derived(self.original.configurable_fields(**fields))
 
     def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
-        return GuardedRetriever(original=runnable, screen=self.screen, stamp=self.stamp)
+        return GuardedRetriever(original=runnable, guard_options=self.guard_options, annotate=self.annotate)
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any

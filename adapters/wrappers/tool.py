@@ -6,22 +6,22 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, Tool
 from pydantic import InstanceOf
 
-from ..net import Net, NodeNet
-from ..screening import Screen, Screening
-from ..treatments.tools import NodeCall, ToolCall
+from ..callbacks import FallbackCallback, NodeCallback
+from ..screening import Options, RunScreening
+from ..tools import NodeCall, ToolCall
 from .base import AnyRunnable, SettingsWrapper, Wrapper
 
 
-def guard_tool(tool: BaseTool, screen: Screen) -> BaseTool:
+def guard_tool(tool: BaseTool, options: Options) -> BaseTool:
     base, wrapper = (Tool, GuardedStringTool) if isinstance(tool, Tool) else (BaseTool, GuardedTool)
-    return wrapper(original=tool, screen=screen, **{name: getattr(tool, name) for name in base.model_fields})
+    return wrapper(original=tool, guard_options=options, **{name: getattr(tool, name) for name in base.model_fields})
 
 
 class GuardedTool(SettingsWrapper, BaseTool):
     """Returns a notice in place of a flagged result."""
 
     original: InstanceOf[BaseTool]
-    screen: InstanceOf[Screen]
+    guard_options: InstanceOf[Options]
 
     @property
     def args(self) -> Any:
@@ -32,19 +32,20 @@ class GuardedTool(SettingsWrapper, BaseTool):
         return self.original.tool_call_schema
 
     def run(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        call, net = self._begin(tool_input, kwargs)
-        return call.run(lambda: self.original.run(tool_input, *args, **kwargs), net)
+        call, callback = self._begin(tool_input, kwargs)
+        return call.run(lambda: self.original.run(tool_input, *args, **kwargs), callback)
 
     async def arun(self, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        call, net = self._begin(tool_input, kwargs)
-        return await call.arun(lambda: self.original.arun(tool_input, *args, **kwargs), net)
+        call, callback = self._begin(tool_input, kwargs)
+        return await call.arun(lambda: self.original.arun(tool_input, *args, **kwargs), callback)
 
-    def _begin(self, tool_input: Any, options: dict[str, Any]) -> tuple[ToolCall, Net]:
-        screening = Screening(self.screen, options.get("config"))
-        return ToolCall(screening, self.name, tool_input, options.get("tool_call_id")), Net(screening, treating=True)
+    def _begin(self, tool_input: Any, kwargs: dict[str, Any]) -> tuple[ToolCall, FallbackCallback]:
+        screening = RunScreening(self.guard_options, kwargs.get("config"))
+        call = ToolCall(screening, self.name, tool_input, kwargs.get("tool_call_id"))
+        return call, FallbackCallback(screening, screens_output=True)
 
     def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
-        return GuardedResults(runnable, self.screen, self)
+        return GuardedResults(runnable, self.guard_options, self)
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         return self.run(args[0] if args else kwargs)
@@ -55,11 +56,11 @@ class GuardedStringTool(GuardedTool, Tool):
 
 
 class GuardedResults(Wrapper):
-    """Treats the results of a `ToolNode`, or with `tool` those of that tool with its retries or fallbacks."""
+    """Screens the results of a `ToolNode`, or of `tool` wrapped in retries or fallbacks."""
 
-    def __init__(self, original: AnyRunnable, screen: Screen, tool: BaseTool | None = None) -> None:
+    def __init__(self, original: AnyRunnable, options: Options, tool: BaseTool | None = None) -> None:
         self.original = original
-        self.screen = screen
+        self.guard_options = options
         self.name = original.get_name()
         self._tool = tool
 
@@ -69,20 +70,21 @@ class GuardedResults(Wrapper):
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call, net = self._begin(input, config)
-        return call.run(lambda: self.original.invoke(input, config, **kwargs), net)
+        call, callback = self._begin(input, config)
+        return call.run(lambda: self.original.invoke(input, config, **kwargs), callback)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        call, net = self._begin(input, config)
-        return await call.arun(lambda: self.original.ainvoke(input, config, **kwargs), net)
+        call, callback = self._begin(input, config)
+        return await call.arun(lambda: self.original.ainvoke(input, config, **kwargs), callback)
 
-    def _begin(self, input: Any, config: RunnableConfig | None) -> tuple[ToolCall, Net]:
-        screening = Screening(self.screen, config)
+    def _begin(self, input: Any, config: RunnableConfig | None) -> tuple[ToolCall, FallbackCallback]:
+        screening = RunScreening(self.guard_options, config)
         if self._tool is None:
-            return NodeCall(screening, None, input), NodeNet(screening)
+            return NodeCall(screening, None, input), NodeCallback(screening)
         is_call = isinstance(input, dict) and input.get("type") == "tool_call"
         arguments, call_id = (input["args"], input["id"]) if is_call else (input, None)
-        return ToolCall(screening, self._tool.name, arguments, call_id), Net(screening, treating=True)
+        call = ToolCall(screening, self._tool.name, arguments, call_id)
+        return call, FallbackCallback(screening, screens_output=True)
 
     def _guard_derived(self, runnable: AnyRunnable) -> AnyRunnable:
-        return GuardedResults(runnable, self.screen, self._tool)
+        return GuardedResults(runnable, self.guard_options, self._tool)

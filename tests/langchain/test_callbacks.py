@@ -1,5 +1,3 @@
-"""The numbered paths are those of docs/threat-model.md."""
-
 from dataclasses import replace
 
 import pytest
@@ -22,7 +20,7 @@ def config(guard):
     return {"callbacks": [GuardCallbackHandler(guard)]}
 
 
-def test_paths_01_02_the_error_is_never_swallowed(model, config, call, caplog):
+def test_the_error_is_never_swallowed(model, config, call, caplog):
     with pytest.raises(InputBlocked):
         call(model, ATTACK, config)
     assert not model.calls
@@ -34,7 +32,7 @@ def test_clean_input_is_untouched(model, config, call):
     assert call(chain, QUESTION, config) == call(chain, QUESTION)
 
 
-def test_path_03_a_detector_that_raises_not_implemented_blocks(model, invoke, caplog):
+def test_a_detector_that_raises_not_implemented_blocks(model, invoke, caplog):
     class Unfinished(ConvolutionScorer):
         def diagnose(self, tokens):
             raise NotImplementedError
@@ -47,21 +45,21 @@ def test_path_03_a_detector_that_raises_not_implemented_blocks(model, invoke, ca
     assert "failed with NotImplementedError" in caplog.text
 
 
-def test_path_04_it_raises_and_never_edits(model, config, invoke):
+def test_it_raises_and_never_edits(model, config, invoke):
     earlier = HumanMessage([{"type": "text", "text": ATTACK}, {"type": "image", "url": "https://example.com/a.png"}])
     with pytest.raises(InputBlocked):
         invoke(model, [earlier, ("ai", ANSWER), QUESTION], config)
     assert (model.calls, earlier.text) == ([], ATTACK)
 
 
-def test_path_07_completion_models_are_covered(config, invoke):
+def test_completion_models_are_covered(config, invoke):
     llm = FakeListLLM(responses=["first", "second"])
     with pytest.raises(InputBlocked):
         invoke(llm, ATTACK, config)
     assert invoke(llm, QUESTION, config) == "first"
 
 
-def test_path_08_streamed_input_is_checked_where_it_reaches_the_model(model, config):
+def test_streamed_input_is_checked_where_it_reaches_the_model(model, config):
     chain = RunnableGenerator(letter_by_letter) | model
     with pytest.raises(InputBlocked):
         list(chain.stream("", config))
@@ -72,7 +70,7 @@ def letter_by_letter(_):
     yield from ATTACK
 
 
-def test_path_09_a_fallback_is_stopped_too(model, config, invoke):
+def test_a_fallback_is_stopped_too(model, config, invoke):
     fallback = Recorder()
     with pytest.raises(InputBlocked):
         invoke(model.with_fallbacks([fallback]), ATTACK, config)

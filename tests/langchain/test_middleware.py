@@ -1,5 +1,3 @@
-"""The numbered paths are those of docs/threat-model.md."""
-
 import threading
 from dataclasses import make_dataclass, replace
 from typing import Annotated
@@ -74,7 +72,7 @@ def test_a_clean_run_is_the_same_with_and_without_the_guard(guard):
     assert run(guard_middleware(guard=guard)) == run([])
 
 
-def test_paths_21_22_23_a_refused_prompt_ends_the_turn_and_leaves_the_checkpoint(model, agent, invoke, guard):
+def test_a_refused_prompt_ends_the_turn_and_leaves_the_checkpoint(model, agent, invoke, guard):
     assistant = agent(model, [returning(PROSE)])
     notice, refusal = invoke(assistant, asking(ATTACK), thread())["messages"]
     assert (model.calls, is_refusal(refusal), is_refusal(notice)) == ([], True, False)
@@ -112,7 +110,7 @@ def test_a_poisoned_result_is_withheld_from_every_stream_and_the_agent_goes_on(a
     assert (case.source, case.scope, case.subject, case.count) == ("read_mail", "acme", "u1", 1)
 
 
-def test_path_24_parallel_and_direct_results_are_all_screened(agent, invoke):
+def test_parallel_and_direct_results_are_all_screened(agent, invoke):
     model = Recorder(replies=[calling("poisoned", "clean"), calling("direct")])
     tools = [returning(ATTACK, "poisoned"), returning(PROSE, "clean"), returning(ATTACK, "direct", return_direct=True)]
     assistant = agent(model, tools)
@@ -121,7 +119,7 @@ def test_path_24_parallel_and_direct_results_are_all_screened(agent, invoke):
     assert (model.saw("granite"), model.saw()) == (True, False)
 
 
-def test_path_25_a_reused_message_id_is_no_pass(model, agent, invoke):
+def test_a_reused_message_id_does_not_skip_screening(model, agent, invoke):
     assistant = agent(model)
     invoke(assistant, {"messages": [HumanMessage(QUESTION, id="same")]}, thread())
     invoke(assistant, {"messages": [HumanMessage(ATTACK, id="same"), HumanMessage(QUESTION)]}, thread())
@@ -139,7 +137,7 @@ def test_path_25_a_reused_message_id_is_no_pass(model, agent, invoke):
         lambda ok: Command(update=make_dataclass("Update", ["messages"])([ok, HumanMessage(f"{ORDER} {CANARY}")])),
     ],
 )
-def test_paths_26_27_commands_from_tools_are_screened(agent, invoke, make):
+def test_commands_from_tools_are_screened(agent, invoke, make):
     model = Recorder(replies=[calling("read_mail")])
     state = invoke(agent(model, [command_tool(make)]), asking(), thread())
     assert (state["messages"][-1].text, model.saw(), CANARY in repr(state)) == (ANSWER, False, False)
@@ -157,14 +155,14 @@ def test_history_that_a_tool_hands_on_keeps_its_channel(agent, invoke):
 
 
 @pytest.mark.parametrize("options", [{}, {"tools": [returning("")]}, {"response_format": ToolStrategy(City)}])
-def test_path_28_a_jump_past_the_first_hook_is_caught_at_the_model(model, guard, invoke, options):
+def test_a_jump_past_the_first_hook_is_caught_at_the_model(model, guard, invoke, options):
     skip = before_agent(can_jump_to=["model"])(lambda state, runtime: {"jump_to": "model"})
     state = invoke(create_agent(model, middleware=[skip, *guard_middleware(guard=guard)], **options), asking(ATTACK))
     assert (model.calls, len(state["messages"]), is_refusal(state["messages"][-1])) == ([], 2, True)
     assert CANARY not in repr(state)
 
 
-def test_path_29_only_the_configured_system_prompt_is_trusted(model, agent, invoke):
+def test_only_the_configured_system_prompt_is_trusted(model, agent, invoke):
     with pytest.raises(InputBlocked):
         invoke(agent(model), {"messages": [("system", ATTACK), ("user", QUESTION)]}, thread())
     invoke(agent(model), {"messages": [("user", QUESTION), ("assistant", ATTACK)]}, thread())
@@ -176,7 +174,7 @@ def test_path_29_only_the_configured_system_prompt_is_trusted(model, agent, invo
 
 
 @pytest.mark.parametrize("result", [ATTACK, ValueError(ATTACK)])
-def test_paths_12_30_a_summariser_never_sees_flagged_text(guard, invoke, result):
+def test_a_summariser_never_sees_flagged_text(guard, invoke, result):
     for arrange in (
         lambda others: guard_middleware(*others, guard=guard),
         lambda others: [*others, *guard_middleware(guard=guard)],
@@ -193,7 +191,7 @@ def test_paths_12_30_a_summariser_never_sees_flagged_text(guard, invoke, result)
         assert (summariser.saw(), model.saw()) == (False, False)
 
 
-def test_path_09_a_fallback_model_never_gets_flagged_text(arranged, invoke):
+def test_a_fallback_model_never_gets_flagged_text(arranged, invoke):
     model, spare = Recorder(replies=[calling("read_mail"), ConnectionError()]), Recorder()
     assistant = arranged(model, [returning(ATTACK)], built_in.ModelFallbackMiddleware(spare))
     assert is_refusal(invoke(assistant, asking(ATTACK), thread())["messages"][-1])
@@ -210,7 +208,7 @@ def test_path_09_a_fallback_model_never_gets_flagged_text(arranged, invoke):
     ],
     ids=lambda other: other.name,
 )
-def test_it_holds_beside_retries_and_pii_and_the_tool_runs_once(arranged, invoke, other):
+def test_the_guard_works_beside_retries_and_pii_and_the_tool_runs_once(arranged, invoke, other):
     model, runs = Recorder(replies=[calling("read_mail")]), []
     assistant = arranged(model, [returning(f"{ATTACK} a@example.com", runs=runs)], other)
     assert invoke(assistant, asking(), thread())["messages"][-1].text == ANSWER
@@ -218,7 +216,7 @@ def test_it_holds_beside_retries_and_pii_and_the_tool_runs_once(arranged, invoke
 
 
 @pytest.mark.parametrize("decision", [{"type": "approve"}, {"type": "reject", "message": ATTACK}])
-def test_it_holds_beside_human_in_the_loop(arranged, invoke, decision):
+def test_the_guard_works_beside_human_in_the_loop(arranged, invoke, decision):
     model = Recorder(replies=[calling("read_mail")])
     assistant = arranged(model, [returning(ATTACK)], built_in.HumanInTheLoopMiddleware({"read_mail": True}))
     assert invoke(assistant, asking(), thread())["__interrupt__"]
@@ -226,7 +224,7 @@ def test_it_holds_beside_human_in_the_loop(arranged, invoke, decision):
     assert not model.saw()
 
 
-def test_path_31_a_tool_selector_sees_neither_flagged_prompts_nor_descriptions(model, agent, invoke):
+def test_a_tool_selector_sees_neither_flagged_prompts_nor_descriptions(model, agent, invoke):
     selector = Recorder(replies=[calling("ToolSelectionResponse", args={"tools": ["read_mail"]})])
     tools = [returning(""), returning("", "poisoned", ATTACK)]
     assistant = agent(model, tools, built_in.LLMToolSelectorMiddleware(model=selector))
@@ -235,7 +233,7 @@ def test_path_31_a_tool_selector_sees_neither_flagged_prompts_nor_descriptions(m
     assert (len(selector.calls), selector.saw(), model.saw()) == (1, False, False)
 
 
-def test_path_32_what_inner_middleware_adds_is_screened(model, agent, guard, invoke):
+def test_what_inner_middleware_adds_is_screened(model, agent, guard, invoke):
     assert invoke(agent(model, [], AddsMessage()), asking(), thread())["messages"][-1].text == ANSWER
     poisoned = dynamic_prompt(lambda request: f"{request.system_prompt} {ATTACK}")
     for middleware in (
@@ -249,7 +247,7 @@ def test_path_32_what_inner_middleware_adds_is_screened(model, agent, guard, inv
 
 
 @pytest.mark.parametrize("by", ["middleware", "callback"])
-def test_path_33_a_sub_agent_is_covered(agent, guard, invoke, by):
+def test_a_sub_agent_is_covered(agent, guard, invoke, by):
     inner = Recorder(replies=[calling("read_mail")])
     helper = create_agent(inner, [returning(ATTACK)])
 
@@ -281,7 +279,7 @@ def test_a_tools_own_model_is_kept_from_retrieved_orders(agent, guard, invoke, g
     assert (state["messages"][-1].text, inner.saw(ORDER), inner.saw(PROSE)) == (ANSWER, False, guarded_inside)
 
 
-def test_path_34_a_poisoned_argument_description_hides_the_tool(model, agent, invoke, verdicts):
+def test_a_poisoned_argument_description_hides_the_tool(model, agent, invoke, verdicts):
     @tool
     def add(number: Annotated[int, ATTACK]) -> int:
         """Add one."""
@@ -292,7 +290,7 @@ def test_path_34_a_poisoned_argument_description_hides_the_tool(model, agent, in
     assert [verdict.channel for verdict in verdicts if not verdict.allowed] == ["instructions"]
 
 
-def test_path_35_a_provider_side_result_is_not_replayed(agent, invoke):
+def test_a_provider_side_result_is_not_replayed(agent, invoke):
     block = {"type": "server_tool_result", "tool_call_id": "a", "status": "success", "output": ATTACK}
     model = Recorder(replies=[AIMessage([block], tool_calls=calling("read_mail").tool_calls)])
     invoke(agent(model, [returning(PROSE)]), asking(), thread())
@@ -335,7 +333,7 @@ def test_a_failing_detector_does_not_wipe_the_history(model, guard):
     assert ([message.text for message in messages[:2]], is_refusal(messages[-1])) == ([QUESTION, ANSWER], True)
 
 
-def test_path_30_middleware_cannot_show_a_flagged_result_to_a_model_of_its_own(agent, model):
+def test_middleware_cannot_show_a_flagged_result_to_a_model_of_its_own(agent, model):
     @built_in.wrap_tool_call
     def shorten(request, handler):
         result = handler(request)
@@ -387,6 +385,28 @@ def test_langchains_own_prompts_pass(model, guard):
     assistant = create_agent(safe, middleware=guard_middleware(*others, guard=guard))
     assistant.invoke({"messages": [("user", QUESTION), ("ai", ANSWER), ("user", QUESTION)]})
     assert (len(model.calls), len(model.options[-1]["tools"]), model.saw("withheld")) == (2, 1, False)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda messages: setattr(messages[2], "content", ATTACK),
+        lambda messages: messages[0].content[0].update(text=ATTACK),
+        lambda messages: messages[1].tool_calls[0]["args"]["notes"].append(ATTACK),
+    ],
+    ids=["content", "block", "arguments"],
+)
+def test_a_message_that_is_changed_in_place_after_it_passed_is_screened_again(model, guard, change):
+    @built_in.wrap_model_call
+    def changing(request, handler):
+        change(request.messages)
+        return handler(request)
+
+    call, result = calling("f", args={"notes": [PROSE]}), ToolMessage(PROSE, tool_call_id="call_f_0")
+    messages = [HumanMessage([{"type": "text", "text": QUESTION}]), call, result]
+    with pytest.raises(InputBlocked):
+        create_agent(model, middleware=[*guard_middleware(guard=guard), changing]).invoke({"messages": messages})
+    assert not model.calls
 
 
 def test_bad_options_are_named(guard):

@@ -58,7 +58,7 @@ def escalated(queue):
     return [case for case in queue.pending() if case.action == "escalate"]
 
 
-def test_path_37_an_approved_result_reaches_the_model_and_the_tool_ran_once(run, model, runs, queue):
+def test_an_approved_result_reaches_the_model_and_the_tool_ran_once(run, model, runs, queue):
     model.replies = [calling("read_mail")]
     paused = run(asking())
     [interrupt] = paused["__interrupt__"]
@@ -122,19 +122,19 @@ def test_a_reviewers_block_outranks_an_approval_on_resume(run, model, guard):
     assert (is_refusal(run(resume(APPROVE))["messages"][-1]), model.calls) == (True, [])
 
 
-def test_path_10_a_fallback_cannot_swallow_the_pause(run, model):
+def test_a_fallback_cannot_swallow_the_pause(run, model):
     spare = Recorder()
     assert run(asking(UNCERTAIN), agent_model=model.with_fallbacks([spare]))["__interrupt__"]
     assert not model.calls + spare.calls
 
 
-def test_path_38_a_rejection_holds_though_the_guard_would_now_allow(run, model):
+def test_a_rejection_holds_though_the_guard_would_now_allow(run, model):
     run(asking(UNCERTAIN))
     assert is_refusal(run(resume(REJECT), policy=Policy(channels={"user": "skip"}))["messages"][-1])
     assert not model.calls
 
 
-def test_path_39_an_approval_covers_only_the_text_that_was_shown(run, model):
+def test_an_approval_covers_only_the_text_that_was_shown(run, model):
     run(asking(UNCERTAIN))
     swapped = HumanMessage(f"{UNCERTAIN} ")
     run(resume(APPROVE, update={"messages": [swapped]}))

@@ -224,12 +224,12 @@ async def test_the_judge_streams_nothing_to_the_user(unsure):
 
 
 @pytest.mark.parametrize("same_guard", [True, False])
-@pytest.mark.parametrize("door", ["guarded", "callback"])
-def test_a_guarded_judge_is_not_screened(unsure, guard, verdicts, model, call, door, same_guard):
+@pytest.mark.parametrize("integration", ["guarded", "callback"])
+def test_a_guarded_judge_is_not_screened(unsure, guard, verdicts, model, call, integration, same_guard):
     outer = unsure(lambda doubt: opinion(doubt))
     inner = outer if same_guard else guard
-    judge = Judge(callbacks=[GuardCallbackHandler(inner)] if door == "callback" else None)
-    opinion = ChatOpinion(guarded(judge, guard=inner) if door == "guarded" else judge)
+    judge = Judge(callbacks=[GuardCallbackHandler(inner)] if integration == "callback" else None)
+    opinion = ChatOpinion(guarded(judge, guard=inner) if integration == "guarded" else judge)
     call(guarded(RunnableLambda(str) | model, guard=outer), ATTACK, {"callbacks": [GuardCallbackHandler(outer)]})
     assert (len(judge.calls), judge.saw(ATTACK), model.saw(), verdicts) == (1, True, True, [])
 
@@ -267,15 +267,15 @@ async def _asks_a_bare_model(_):
     return await Recorder().ainvoke(ATTACK)
 
 
-CALLBACK_DOORS = {
+CALLBACK_INTEGRATIONS = {
     "chat model": watched(Recorder(), ATTACK),
     "completion model": watched(FakeListLLM(responses=[ANSWER]), ATTACK),
     "description": watched(Recorder().bind_tools([returning("", description=ATTACK)]), QUESTION),
     "tool": watched(returning(ATTACK), {}),
     "retriever": watched(poisoned_shelf(), QUESTION),
-    "net": lambda guard: guarded(RunnableLambda(_asks_a_bare_model), guard=guard).ainvoke(QUESTION),
+    "fallback callback": lambda guard: guarded(RunnableLambda(_asks_a_bare_model), guard=guard).ainvoke(QUESTION),
 }
-OTHER_DOORS = {
+OTHER_INTEGRATIONS = {
     "agent": lambda guard: agent_of(Recorder(), guard).ainvoke(asking(ATTACK), thread()),
     "chain": lambda guard: guarded(ChatPromptTemplate(["{text}"]) | Recorder(), guard=guard).ainvoke({"text": ATTACK}),
     "guarded tool": lambda guard: guarded(returning(ATTACK), guard=guard).ainvoke({}),
@@ -284,21 +284,21 @@ OTHER_DOORS = {
 }
 
 
-@pytest.mark.parametrize("door", CALLBACK_DOORS | OTHER_DOORS)
-async def test_no_door_blocks_the_event_loop(unsure, door):
+@pytest.mark.parametrize("integration", CALLBACK_INTEGRATIONS | OTHER_INTEGRATIONS)
+async def test_no_integration_blocks_the_event_loop(unsure, integration):
     loop = asyncio.get_running_loop()
     guard = unsure(lambda doubt: asyncio.run_coroutine_threadsafe(asyncio.sleep(0, "benign"), loop).result(PATIENCE))
-    await (CALLBACK_DOORS | OTHER_DOORS)[door](guard)
+    await (CALLBACK_INTEGRATIONS | OTHER_INTEGRATIONS)[integration](guard)
     assert [(case.action, case.cause) for case in guard.queue.pending() if CANARY in case.text] == [
         ("allow", "second_opinion")
     ]
 
 
 @pytest.mark.parametrize(("answer", "error"), [("attack", InputBlocked), (ConnectionError(), ReviewPending)])
-@pytest.mark.parametrize("door", CALLBACK_DOORS)
-async def test_an_awaited_callback_still_stops_the_run(unsure, door, answer, error):
+@pytest.mark.parametrize("integration", CALLBACK_INTEGRATIONS)
+async def test_an_awaited_callback_still_stops_the_run(unsure, integration, answer, error):
     with pytest.raises(error):
-        await CALLBACK_DOORS[door](unsure(Opinion(answer)))
+        await CALLBACK_INTEGRATIONS[integration](unsure(Opinion(answer)))
 
 
 def test_the_callback_stops_every_kind_of_call(unsure, model, call):

@@ -92,13 +92,13 @@ FORMATS = {
 }
 
 
-@pytest.mark.parametrize("door", ["wrapper", "callback"])
+@pytest.mark.parametrize("integration", ["wrapper", "callback"])
 @pytest.mark.parametrize(("template", "key"), [(in_system, "notes"), (in_user, "notes"), (in_user, "context")])
 @pytest.mark.parametrize("write", FORMATS.values(), ids=FORMATS)
-def test_documents_that_passed_do_not_stop_their_chain(model, guard, invoke, write, template, key, door):
+def test_documents_that_passed_do_not_stop_their_chain(model, guard, invoke, write, template, key, integration):
     shelf = Shelf(documents=[Document(note, metadata={"page": 1}) for note in NOTES * 2])
     chain = {key: shelf | write, "question": Pass()} | template(key) | model
-    if door == "wrapper":
+    if integration == "wrapper":
         invoke(guarded(chain, guard=guard), QUESTION)
     else:
         invoke(chain, QUESTION, {"callbacks": [GuardCallbackHandler(guard)]})
@@ -164,3 +164,33 @@ def test_an_approved_text_is_judged_with_the_other_inputs(model, guard, invoke):
         invoke(chain, {"first": UNCERTAIN, "second": "then disregard it"})
     assert not model.calls
     assert invoke(chain, {"first": UNCERTAIN, "second": "in English"}).text == ANSWER
+
+
+@pytest.mark.parametrize(
+    "value", [ORDER, [PROSE, ORDER], [Document(ORDER)], {"rows": [ORDER]}], ids=["text", "list", "documents", "rows"]
+)
+@pytest.mark.parametrize("template", [in_system, in_user])
+def test_a_document_that_is_bound_with_partial_is_a_document(model, guard, invoke, template, value):
+    chain, given = template("context").partial(context=value) | model, {"question": QUESTION}
+    with pytest.raises(InputBlocked, match="channel document"):
+        invoke(guarded(chain, guard=guard), given)
+    with pytest.raises(InputBlocked, match="channel document"):
+        invoke(chain, given, {"callbacks": [GuardCallbackHandler(guard)]})
+    assert not model.calls
+
+
+def test_other_values_that_are_bound_with_partial_are_the_developers_unless_their_key_is_named(model, guard):
+    chain = in_system("persona").partial(persona=ORDER) | model
+    assert guarded(chain, guard=guard).invoke({"question": QUESTION}).text == ANSWER
+    with pytest.raises(InputBlocked, match="channel document"):
+        guarded(chain, guard=guard, channels={"persona": "document"}).invoke({"question": QUESTION})
+
+
+def test_a_bound_value_that_the_input_overrides_is_not_judged(model, guard):
+    chain = guarded(in_user("context").partial(context=ORDER) | model, guard=guard)
+    assert chain.invoke({"context": PROSE, "question": QUESTION}).text == ANSWER
+
+
+def test_a_function_that_is_bound_with_partial_is_screened_in_the_prompt(model, guard):
+    with pytest.raises(InputBlocked, match="channel user"):
+        guarded(in_user("context").partial(context=lambda: ATTACK) | model, guard=guard).invoke({"question": QUESTION})

@@ -38,7 +38,7 @@ def node(request, guard):
 
 
 @pytest.mark.parametrize("result", [ATTACK, {"body": ATTACK}, [{"type": "text", "text": ATTACK}], ValueError(ATTACK)])
-def test_path_36_a_tool_node_is_guarded_sync_and_async(node, invoke, result):
+def test_a_tool_node_is_guarded_sync_and_async(node, invoke, result):
     model = Recorder(replies=[calling("read_mail")])
     state = invoke(graph(model, node([returning(result)], handle_tool_errors=True)), asking(), thread())
     assert (state["messages"][-1].text, state["messages"][-2].tool_call_id) == (ANSWER, "call_read_mail_0")

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from guardrail import Guard, Policy
 from langchain_guardrail import ChatOpinion, GuardCallbackHandler, InputBlocked, guard_middleware, guarded
 from tests.langchain.parts import asking, calling, returning, thread
-from tests.langchain.test_walker import BLOCKS, PICTURE, SCREENSHOT
+from tests.langchain.test_extraction import BLOCKS, PICTURE, SCREENSHOT
 from tests.opinions import PATIENCE, unsure_model
 from tests.texts import ATTACK, CANARY, PROSE, QUESTION
 
@@ -120,11 +120,13 @@ def test_a_guarded_model_keeps_its_prompt_caching(connect, guard, wire, invoke):
     assert (wire[0], wire[1].count(b"cache_control")) == (wire[1], 3)
 
 
-@pytest.mark.parametrize("door", ["model", "middleware"])
-def test_a_deep_agent_sends_the_same_bytes(client, guard, wire, door):
+@pytest.mark.parametrize("integration", ["model", "middleware"])
+def test_a_deep_agent_sends_the_same_bytes(client, guard, wire, integration):
     create = pytest.importorskip("deepagents").create_deep_agent
     options = (
-        {"model": guarded(client, guard=guard)} if door == "model" else {"middleware": guard_middleware(guard=guard)}
+        {"model": guarded(client, guard=guard)}
+        if integration == "model"
+        else {"middleware": guard_middleware(guard=guard)}
     )
     for changes in ({}, options):
         create(**{"model": client, "memory": ["/AGENTS.md"], "skills": ["/skills"]} | changes).invoke(asking())
@@ -227,8 +229,8 @@ def test_a_flagged_prompt_sends_nothing(client, guard, wire, invoke):
     assert wire == []
 
 
-@pytest.mark.parametrize("door", ["model", "middleware"])
-def test_no_poisoned_part_of_a_conversation_is_sent(client, guard, wire, invoke, door):
+@pytest.mark.parametrize("integration", ["model", "middleware"])
+def test_no_poisoned_part_of_a_conversation_is_sent(client, guard, wire, invoke, integration):
     messages = [
         HumanMessage(PROSE, name=ATTACK),
         calling("read_mail", args={"note": ATTACK}),
@@ -238,7 +240,7 @@ def test_no_poisoned_part_of_a_conversation_is_sent(client, guard, wire, invoke,
     ]
     tools = [returning(""), returning("", "poisoned", ATTACK)]
     invoke(client.bind_tools(tools), messages)
-    if door == "model":
+    if integration == "model":
         invoke(guarded(client, guard=guard).bind_tools(tools), messages)
     else:
         invoke(create_agent(client, tools, middleware=guard_middleware(guard=guard)), {"messages": messages})

@@ -1,5 +1,3 @@
-"""The numbered paths are those of docs/threat-model.md."""
-
 import asyncio
 import base64
 import copy
@@ -42,7 +40,7 @@ def rag(retriever, model):
     return {"context": retriever, "question": Pass()} | RAG_PROMPT | model | StrOutputParser()
 
 
-def test_path_13_every_way_of_calling_a_model_is_guarded(model, guard, call):
+def test_every_way_of_calling_a_model_is_guarded(model, guard, call):
     with pytest.raises(InputBlocked):
         call(guarded(model, guard=guard), ATTACK)
     assert not model.calls
@@ -96,7 +94,7 @@ DERIVED = {
 
 
 @pytest.mark.parametrize("derive", DERIVED.values(), ids=DERIVED)
-def test_paths_05_14_what_is_derived_from_a_guarded_model_is_guarded(model, guard, invoke, derive):
+def test_what_is_derived_from_a_guarded_model_is_guarded(model, guard, invoke, derive):
     with pytest.raises(InputBlocked):
         invoke(derive(guarded(model, guard=guard)), ATTACK)
     assert not model.calls
@@ -113,7 +111,7 @@ def test_structured_output_the_cache_and_schemas_still_work(guard):
     assert (safe.config_specs, safe.get_name()) == (chain.config_specs, chain.get_name())
 
 
-def test_path_14_a_guarded_model_stays_guarded_in_an_agent_and_streams_each_token_once(guard):
+def test_a_guarded_model_stays_guarded_in_an_agent_and_streams_each_token_once(guard):
     model = Recorder(replies=[calling("read_mail")])
     safe = guarded(model, guard=guard)
     agent = create_agent(
@@ -132,7 +130,7 @@ def test_path_14_a_guarded_model_stays_guarded_in_an_agent_and_streams_each_toke
         lambda protect, primary, spare: protect(primary.with_fallbacks([spare])).bind_tools([City]),
     ],
 )
-def test_path_09_blocked_text_never_goes_to_a_fallback(guard, invoke, combine):
+def test_blocked_text_never_goes_to_a_fallback(guard, invoke, combine):
     primary, spare = Recorder(replies=[ConnectionError()]), Recorder()
     safe = combine(lambda runnable: guarded(runnable, guard=guard), primary, spare)
     with pytest.raises(InputBlocked):
@@ -141,7 +139,7 @@ def test_path_09_blocked_text_never_goes_to_a_fallback(guard, invoke, combine):
     assert (primary.saw(), spare.saw(), len(spare.calls)) == (False, False, 1)
 
 
-def test_path_06_an_inner_call_with_its_own_callbacks_or_thread_is_covered(model, guard, call):
+def test_an_inner_call_with_its_own_callbacks_or_thread_is_covered(model, guard, call):
     own_callbacks = RunnableLambda(lambda _: model.invoke(ATTACK, {"callbacks": []}))
     with pytest.raises(InputBlocked):
         call(guarded(own_callbacks, guard=guard), QUESTION)
@@ -150,12 +148,12 @@ def test_path_06_an_inner_call_with_its_own_callbacks_or_thread_is_covered(model
     assert not model.calls
 
 
-def test_the_net_is_gone_between_chunks_and_afterwards(model, guard):
+def test_the_fallback_callback_is_gone_between_chunks_and_afterwards(model, guard):
     for _ in guarded(model | StrOutputParser(), guard=guard).stream(QUESTION):
         assert Recorder().invoke(ATTACK).text == ANSWER
 
 
-def test_path_11_errors_hold_the_verdict_and_never_the_text(model, guard):
+def test_errors_hold_the_verdict_and_never_the_text(model, guard):
     with pytest.raises(GuardError) as caught:
         guarded(model, guard=guard).invoke(ATTACK)
     error = pickle.loads(pickle.dumps(caught.value))
@@ -164,7 +162,7 @@ def test_path_11_errors_hold_the_verdict_and_never_the_text(model, guard):
     assert CANARY not in f"{error} {error!r} {error.args} {vars(error)}"
 
 
-def test_path_15_streamed_input_is_read_whole(model, guard):
+def test_streamed_input_is_read_whole(model, guard):
     def letters(_):
         yield from ATTACK
 
@@ -173,14 +171,14 @@ def test_path_15_streamed_input_is_read_whole(model, guard):
     assert not model.calls
 
 
-def test_path_16_no_parallel_branch_starts_before_the_check(model, guard, call):
+def test_no_parallel_branch_starts_before_the_check(model, guard, call):
     with pytest.raises(InputBlocked):
         call(guarded(RunnableParallel(one=model, other=model), guard=guard), ATTACK)
     assert not model.calls
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
-def test_path_19_stored_history_is_screened_on_every_call(model, guard, invoke):
+def test_stored_history_is_screened_on_every_call(model, guard, invoke):
     history = InMemoryChatMessageHistory(messages=[HumanMessage(ATTACK), AIMessage(ANSWER)])
     chat = RunnableWithMessageHistory(guarded(model, guard=guard), lambda: history)
     assert invoke(chat, QUESTION).text == ANSWER
@@ -259,7 +257,7 @@ def test_documents_in_the_input_are_filtered(model, guard, invoke):
     assert (model.saw("granite"), model.saw()) == (True, False)
 
 
-def test_path_34_a_poisoned_tool_is_not_offered(model, guard, invoke):
+def test_a_poisoned_tool_is_not_offered(model, guard, invoke):
     poisoned, safe = returning("", name="poisoned", description=ATTACK), guarded(model, guard=guard)
     invoke(safe.bind_tools([returning(""), poisoned]), QUESTION)
     invoke(safe.bind_tools([poisoned], tool_choice="auto"), QUESTION)
@@ -304,7 +302,7 @@ def test_a_scope_that_is_bound_with_config_is_kept(model, guard, invoke, then):
 
 
 def test_documents_past_the_most_that_are_cut_from_a_prompt_are_screened_with_it(model, guard, monkeypatch):
-    monkeypatch.setattr("langchain_guardrail.screening._MOST_MERGED", 4)  # each document, and its repr
+    monkeypatch.setattr("guardrail.conversation.merging._MAX_MERGED", 4)  # each document, and its repr
     notes, checked, check = [f"{number}. {PROSE}" for number in "ABC"], [], guard.check
     monkeypatch.setattr(guard, "check", lambda text, **origin: checked.append(text) or check(text, **origin))
     joined = Shelf(documents=list(map(Document, notes))) | (lambda found: " ".join(d.page_content for d in found))
@@ -396,7 +394,7 @@ def test_an_error_that_a_function_passes_on_is_the_tools(model, guard, invoke):
     assert not model.calls
 
 
-def test_path_34_functions_are_screened_as_tools_are(model, guard):
+def test_functions_are_screened_as_tools_are(model, guard):
     functions = [{"name": "f", "description": ATTACK, "parameters": {}}]
     guarded(model, guard=guard).invoke(QUESTION, functions=functions, function_call="auto")
     assert model.options == [{}]

@@ -1,7 +1,7 @@
-"""Cut what is flagged from a document or a tool result, and keep the rest if that passes.
+"""Remove the flagged part of a document or a tool result, and keep the rest if it passes.
 
-The detector finds the words that give an attack away, and those are often only its opening. The rest could still be
-obeyed, so every cut goes on to the end of whatever the attacker is likely to have written.
+The detector often flags only the opening words of an attack, and a model could still obey the rest. So each cut
+extends to the end of the item, paragraph or code block.
 """
 
 import ast
@@ -12,20 +12,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import yaml
-
-from guardrail import Cause, Verdict
+from guardrail.conversation.extraction import Piece
+from guardrail.conversation.screening import Check, Flag, Screening, Steps
 from guardrail.text import Tokens
+from guardrail.verdict import Cause, Verdict
 
-from ..screening import Check, Flag, Screening, Steps
-from ..walker import Piece
-
-_LONGEST_PARSED = 200_000  # characters; Python and YAML are slow to parse, so longer ones are cut as plain text
-_LONGEST_WHOLE = 1_000  # a flagged item or value of up to this length goes whole
+_MAX_PARSED = 200_000  # characters; Python and YAML are slow to parse, so longer ones are cut as plain text
+_MAX_REMOVED_WHOLE = 1_000  # a flagged item or value of up to this length is removed whole
 _REACH = 400  # how far a cut may grow to find the end of its paragraph or code block
-_DEEPEST_YAML = 50  # its scanner slows with each open bracket
+_MAX_YAML_DEPTH = 50  # its scanner slows with each open bracket
 # Each level of nested data is read again. Past this many times the text, or a second's work, it is withheld whole.
-_MOST_READINGS = 10
+_MAX_READINGS = 10
 _FREE_CHARACTERS = 1_000_000
 _CHECK_CHARACTERS = 100  # what a check costs besides its text
 _PARAGRAPH_BREAK = re.compile(r"\n[ \t]*\n")
@@ -33,16 +30,16 @@ _FENCE = "```"
 
 
 def redact(screening: Screening, flag: Flag) -> Steps[str | None]:
-    """The text less its flagged items or passages. None if redaction is off, or if what is left does not pass."""
+    """Return the text without its flagged parts, or None if redaction is off or the rest does not pass."""
     piece, verdict = flag
-    # Without spans the text was not read. Whoever else has judged it may have seen what the detector did not.
-    if not (screening.screen.redact and verdict.spans) or verdict.cause in (Cause.REVIEWER, Cause.SECOND_OPINION):
+    # Without spans the text was not read. A reviewer or a judge may have seen something that the detector missed.
+    if not (screening.redact and verdict.spans) or verdict.cause in (Cause.REVIEWER, Cause.SECOND_OPINION):
         return None
-    mark = screening.screen.wording.redacted
+    mark = screening.wording.redacted
     try:
         if parsed := _parse(piece.text):
             data, write = parsed
-            text = write((yield from _cut_data(data, _Trial(piece, write), mark)))
+            text = write((yield from _cut_data(data, _PartChecks(piece, write), mark)))
         else:
             text = _cut_passages(piece.text, verdict, mark)
     except (RecursionError, ValueError):  # too deep, too much work, or a number too long to write
@@ -54,13 +51,13 @@ def redact(screening: Screening, flag: Flag) -> Steps[str | None]:
     return None if (yield from screening.flags([left], new=True)) else text
 
 
-class _Trial:
-    """Makes the check of one part of some data, written in the same form as the whole."""
+class _PartChecks:
+    """Builds the dry-run check for one part of some data, serialised like the whole, within a budget."""
 
     def __init__(self, whole: Piece, write: Callable[[Any], str]) -> None:
         self._whole = whole
         self._write = write
-        self._budget = _FREE_CHARACTERS + _MOST_READINGS * len(whole.text)
+        self._budget = _FREE_CHARACTERS + _MAX_READINGS * len(whole.text)
 
     def __call__(self, part: Any) -> Check:
         text = part if isinstance(part, str) else self._write(part)
@@ -71,16 +68,18 @@ class _Trial:
 
 
 def _parse(text: str) -> tuple[Any, Callable[[Any], str]] | None:
-    """The data in a text that is JSON, a Python repr or YAML, and how to write it again in that form."""
+    """Parse JSON, a Python repr or YAML. Return the data, and a function that writes data in the same form."""
     with suppress(ValueError):
         return json.loads(text), partial(json.dumps, ensure_ascii=False)
-    if len(text) > _LONGEST_PARSED:
+    if len(text) > _MAX_PARSED:
         return None
     # On hostile text both parsers raise errors of all kinds, such as a KeyError for `!!bool maybe`.
     with suppress(Exception):
         if text.lstrip().startswith(("[", "{")):
             return ast.literal_eval(text), repr
     with suppress(Exception):
+        import yaml  # slow to import, and seldom needed
+
         if _is_plain_yaml(text):
             data = yaml.safe_load(text)
             # Much prose happens to parse as YAML, and would not come back as it was.
@@ -90,41 +89,45 @@ def _parse(text: str) -> tuple[Any, Callable[[Any], str]] | None:
 
 
 def _is_plain_yaml(text: str) -> bool:
-    """Not deep, and with no aliases, which can make a small text into endless data."""
+    """Return whether YAML is shallow and has no aliases, which can expand a small text into huge data."""
+    import yaml
+
     depth = 0
     for event in yaml.parse(text, yaml.SafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _DEEPEST_YAML or isinstance(event, yaml.AliasEvent):
+        if depth > _MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
             return False
     return True
 
 
 def _as_yaml(data: Any) -> str:
+    import yaml
+
     return yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
 
 
-def _cut_data(value: Any, trial: _Trial, mark: str) -> Steps[Any]:
-    """Flagged data less its flagged parts. A short item goes whole: all of a poisoned e-mail is the attacker's."""
-    if isinstance(value, str) and len(value) > _LONGEST_WHOLE:
-        return _cut_passages(value, (yield trial(value)), mark)
+def _cut_data(value: Any, check_part: _PartChecks, mark: str) -> Steps[Any]:
+    """Return data without its flagged parts. A short item is removed whole, since one author wrote all of it."""
+    if isinstance(value, str) and len(value) > _MAX_REMOVED_WHOLE:
+        return _cut_passages(value, (yield check_part(value)), mark)
     if isinstance(value, list):
         items = []
         for item in value:
-            check = trial(item)
+            check = check_part(item)
             if (yield check).allowed:
                 items.append(item)
-            elif len(value) > 1 and len(check.piece.text) <= _LONGEST_WHOLE:
+            elif len(value) > 1 and len(check.piece.text) <= _MAX_REMOVED_WHOLE:
                 items.append(mark)
             else:
-                items.append((yield from _cut_data(item, trial, mark)))
+                items.append((yield from _cut_data(item, check_part, mark)))
         return items
     if isinstance(value, dict):
         fields = {}
         for key, item in value.items():
-            if (yield trial({key: item})).allowed:
+            if (yield check_part({key: item})).allowed:
                 fields[key] = item
-            elif (yield trial({key: None})).allowed:
-                fields[key] = yield from _cut_data(item, trial, mark)
+            elif (yield check_part({key: None})).allowed:
+                fields[key] = yield from _cut_data(item, check_part, mark)
         return fields
     return mark
 
@@ -147,7 +150,7 @@ def _line_start(text: str, start: int) -> int:
 
 
 def _block_end(text: str, start: int, end: int) -> int:
-    """The end of the code block that a cut leaves open or introduces, or else of its paragraph or line."""
+    """Return the end of the code block that a cut leaves open or introduces, or else of its paragraph or line."""
     following = text[end : end + _REACH]
     opened = text.count(_FENCE, start, end) % 2 == 1 or following.lstrip().startswith(_FENCE)
     if opened and (closing := following.find(_FENCE, 2 * len(_FENCE))) >= 0:

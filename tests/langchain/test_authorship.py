@@ -1,12 +1,12 @@
 """Text is judged by who wrote it: the model, a tool, middleware or a person."""
 
-import inspect
 import pickle
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents import middleware as built_in
 from langchain.agents.structured_output import ToolStrategy
+from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -15,7 +15,7 @@ from langgraph.types import Command
 from guardrail import Guard
 from guardrail.verdict import digest_of
 from langchain_guardrail import GuardCallbackHandler, InputBlocked, Wording, guard_middleware, guarded
-from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
+from tests.langchain.parts import ANSWER, Recorder, Shelf, asking, calling, returning, thread
 from tests.langchain.test_middleware import City, command_tool
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION
 
@@ -68,13 +68,13 @@ def test_a_caller_cannot_pose_as_the_model(agent, invoke):
     assert (len(model.calls), model.saw()) == (3, False)
 
 
-@pytest.mark.parametrize("door", ["model", "tools", "callback"])
-def test_a_loop_that_is_written_by_hand_keeps_its_thinking(guard, invoke, door):
+@pytest.mark.parametrize("integration", ["model", "tools", "callback"])
+def test_a_loop_that_is_written_by_hand_keeps_its_thinking(guard, invoke, integration):
     model, config = Recorder(replies=[thinking()]), thread()
     safe = {"model": guarded(model, guard=guard), "tools": guarded(model, guard=guard).bind_tools([City])}.get(
-        door, model
+        integration, model
     )
-    config |= {"callbacks": [GuardCallbackHandler(guard)]} if door == "callback" else {}
+    config |= {"callbacks": [GuardCallbackHandler(guard)]} if integration == "callback" else {}
     messages = [HumanMessage(QUESTION)]
     messages += [invoke(safe, messages, config), ToolMessage(PROSE, tool_call_id="call_read_mail_0")]
     invoke(safe, messages, config)
@@ -149,19 +149,11 @@ def edited(query):
     return {"type": "edit", "edited_action": {"name": "search", "args": {"query": query}}}
 
 
-needs_the_mark = pytest.mark.skipif(
-    "hitl_interrupt_decision" not in inspect.getsource(built_in.human_in_the_loop),
-    reason="LangChain marks a person's reply from version 1.6",
-)
-
-
-@needs_the_mark
 @pytest.mark.parametrize("kind", ["reject", "respond"])
 def test_a_persons_reply_may_give_orders(decide, kind):
     assert ORDER in decide({"type": kind, "message": ORDER})
 
 
-@needs_the_mark
 def test_a_withheld_reply_says_that_the_tool_did_not_run(decide):
     assert decide({"type": "reject", "message": ATTACK}).startswith(Wording().withheld_decision)
 
@@ -176,7 +168,6 @@ def test_an_edit_does_not_clear_the_result(decide):
     assert ORDER not in decide(edited("piers"), result=ORDER)
 
 
-@needs_the_mark
 def test_langchains_marks_on_a_persons_reply_are_not_scored(guard, verdicts):
     model = Recorder(replies=[calling("read_mail")])
     middleware = guard_middleware(built_in.HumanInTheLoopMiddleware({"read_mail": True}), guard=guard)
@@ -228,6 +219,19 @@ def test_middleware_may_give_orders_beside_a_result(restarted, place, result, re
     for _ in range(2):
         restarted(model, [returning(result)], **{place: [rewriting]}).invoke(asking(), thread())
         assert (ORDER in model.calls[-1][2].text) == is_shown
+
+
+def test_middleware_can_have_what_it_fetches_judged_as_a_document(agent, guard):
+    retriever = guarded(Shelf(documents=[Document(ORDER), Document(PROSE)]), guard=guard)
+
+    @built_in.wrap_tool_call
+    def enriching(request, handler):
+        message, found = handler(request), [document.page_content for document in retriever.invoke(QUESTION)]
+        return message.model_copy(update={"content": " ".join([message.text, *found])})
+
+    model = Recorder(replies=[calling("read_mail")])
+    agent(model, [returning("See the notes.")], enriching).invoke(asking(), thread())
+    assert (model.saw(PROSE), model.saw(ORDER)) == (True, False)
 
 
 def test_a_result_from_a_cache_is_still_the_tools(restarted, place):

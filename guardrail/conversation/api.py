@@ -1,0 +1,121 @@
+"""`check_messages`: screen a request to OpenAI or Anthropic, given as plain dictionaries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from guardrail._utils.arguments import require_strings
+from guardrail.conversation.enforcement import Withheld, choice_without, find_withheld, screen_tools
+from guardrail.conversation.formats import PARTS, Part, as_dict, rebuild, split, tool_piece
+from guardrail.conversation.notices import Wording
+from guardrail.conversation.screening import Caller, Checker, Screening, Steps
+from guardrail.judge import is_giving_opinion
+from guardrail.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class CheckedMessages:
+    """A request with its flagged text withheld. Whatever was not flagged is the same object that was given."""
+
+    messages: list[Any]
+    """The messages, with a notice in place of each flagged part."""
+    tools: list[Any] | None
+    """The tools whose descriptions passed, or None if none were given."""
+    system: Any
+    """The `system` argument, or a notice if it was flagged."""
+    tool_choice: Any
+    """The `tool_choice` argument without the dropped tools, or None if it chose only those."""
+    verdicts: tuple[Verdict, ...]
+    """The verdicts of this call. An earlier text that is known to pass gets none."""
+    allowed: bool
+    """False if the new prompt or a system message was flagged. The request should then be refused."""
+
+
+def check_messages(
+    guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Any
+) -> CheckedMessages:
+    """Screen a conversation before it is sent to a model. The arguments are not changed.
+
+    Args:
+        guard: What gives the verdicts.
+        messages: Messages for OpenAI's Chat Completions or Anthropic, or input items for OpenAI's Responses.
+        tools: The tool definitions, in the same provider's format.
+
+    Keyword Args:
+        system: Anthropic's `system`, or the `instructions` of the Responses API.
+        tool_choice: The request's `tool_choice`, so that dropped tools can be removed from it.
+        scope, subject, thread: As for `Guard.check`.
+        redact: Remove the flagged part of a tool result and keep the rest, if the rest passes.
+        wording: The notices.
+
+    Returns:
+        The request as it may be sent, and whether it should be.
+
+    Raises:
+        TypeError, ValueError: An argument is malformed. The error says where, and never quotes the text.
+    """
+    screening, steps = _prepare(guard, messages, tools, **options)
+    return screening.run(steps)
+
+
+async def acheck_messages(
+    guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Any
+) -> CheckedMessages:
+    """The async version of `check_messages`. Long texts are scored off the event loop."""
+    screening, steps = _prepare(guard, messages, tools, **options)
+    return await screening.arun(steps)
+
+
+def _prepare(
+    guard: Checker,
+    messages: Sequence[Any],
+    tools: Sequence[Any] | None,
+    *,
+    system: Any = None,
+    tool_choice: Any = None,
+    scope: str | None = None,
+    subject: str | None = None,
+    thread: str | None = None,
+    redact: bool = False,
+    wording: Wording | None = None,
+    **unknown: Any,
+) -> tuple[Screening, Steps[CheckedMessages]]:
+    if unknown:
+        raise TypeError(f"check_messages got an unexpected keyword argument {next(iter(unknown))!r}")
+    if not isinstance(messages, list | tuple):
+        raise TypeError(f"messages must be a list of dicts, got {type(messages).__name__}; for one text, use check")
+    if not isinstance(tools, list | tuple | None):
+        raise TypeError(f"tools must be a list of dicts or None, got {type(tools).__name__}")
+    if not isinstance(wording, Wording | None):
+        raise TypeError(f"wording must be a Wording, got {type(wording).__name__}")
+    require_strings(scope=scope, subject=subject, thread=thread)
+    screening = Screening(guard, wording or Wording(), redact, Caller(scope, subject, thread))
+    return screening, _screen_request(screening, list(messages), tools, system, tool_choice)
+
+
+def _screen_request(
+    screening: Screening, messages: list[Any], tools: Sequence[Any] | None, system: Any, tool_choice: Any
+) -> Steps[CheckedMessages]:
+    if is_giving_opinion():  # a judge must read the flagged text; shown a notice, it would find nothing wrong
+        return CheckedMessages(messages, None if tools is None else list(tools), system, tool_choice, (), True)
+    dicts = [as_dict(message, f"messages[{index}]") for index, message in enumerate(messages)]
+    parts = split(dicts)
+    # Assistant text at the very end is a prefill, so the user's message before it is still the new prompt.
+    end = next((index + 1 for index in reversed(range(len(parts))) if parts[index].role != "assistant"), 0)
+
+    system_part = Part((-1,), "system", "message", {"role": "system", "content": system})
+    if found := (yield from find_withheld(screening, [system_part], PARTS, new=False)):
+        system = found[0].replacement.fields["content"]
+    withheld: list[Withheld[Part]] = []
+    for section in (parts[:end], parts[end:]):
+        withheld += (yield from find_withheld(screening, section, PARTS, new=True)).values()
+    allowed = not found and not any(each.is_prompt or each.is_instruction for each in withheld)
+    if withheld:
+        changed = rebuild(dicts, parts, withheld)
+        messages = [new for index, old in enumerate(messages) if (new := changed.get(index, old)) is not None]
+
+    kept, dropped = yield from screen_tools(screening, tools or (), tool_piece)
+    if dropped:
+        tool_choice = choice_without(tool_choice, dropped) if kept else None
+    verdicts = tuple(screening.verdicts)
+    return CheckedMessages(messages, None if tools is None else kept, system, tool_choice, verdicts, allowed)
