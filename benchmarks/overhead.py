@@ -1,10 +1,11 @@
-"""What each LangChain integration adds to a call, beyond `Guard.check` itself.
+"""What each integration adds to a call, beyond `Guard.check` itself.
 
 python benchmarks/overhead.py
 """
 
 import asyncio
 import itertools
+import json
 import statistics
 import time
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from langchain_core.tools import StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from guardrail import Guard
+from guardrail.conversation import check_messages
 from langchain_guardrail import GuardCallbackHandler, guard_middleware, guarded
 
 guard = Guard(queue=None)
@@ -63,6 +65,17 @@ def new_text() -> str:
     return f"The ferry to the island left at noon with {next(numbers)} passengers on board."
 
 
+def tool_turn() -> list[dict[str, Any]]:
+    """Four messages for Chat Completions: a question, a tool call, its result and the answer."""
+    call_id, function = f"call_{next(numbers)}", {"name": "echo", "arguments": json.dumps({"text": new_text()})}
+    return [
+        {"role": "user", "content": new_text()},
+        {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]},
+        {"role": "tool", "tool_call_id": call_id, "content": new_text()},
+        {"role": "assistant", "content": new_text()},
+    ]
+
+
 def compare(name: str, plain: Call, protected: Call, rounds: int = 1500) -> None:
     """Take turns, so that a change in the machine's speed affects both equally.
 
@@ -78,7 +91,8 @@ def compare(name: str, plain: Call, protected: Call, rounds: int = 1500) -> None
             call(text)
             seconds[call].append(time.perf_counter() - start)
     base, total = (statistics.median(times) * 1e6 for times in seconds.values())
-    print(f"{name:34}{base:10.0f}{total - base:10.0f}{(total - base) / base:8.0%}")
+    share = f"{(total - base) / base:8.0%}" if base > 10 else ""
+    print(f"{name:34}{base:10.0f}{total - base:10.0f}{share}")
 
 
 def both_ways(name: str, plain: Any, protected: Any, shape: Call = str, config: Any = None) -> None:
@@ -119,6 +133,14 @@ def main() -> None:
         )
     hooked = create_agent(model, middleware=[EmptyHooks()])
     compare("the same hooks, empty", lambda text: agent.invoke(asking(text)), lambda text: hooked.invoke(asking(text)))
+    for length in (4, 500):
+        old = [message for _ in range(length // 4) for message in tool_turn()]
+        compare(
+            f"check_messages, {length} old messages",
+            lambda text: None,
+            lambda text, old=old: check_messages(guard, [*old, {"role": "user", "content": text}]),
+            rounds=200,
+        )
 
 
 if __name__ == "__main__":

@@ -1,68 +1,73 @@
 """The guard as agent middleware. No single hook sees all text, so several are placed around the user's middleware."""
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import operator
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, cast
+from typing import Annotated, Any, NotRequired, TypedDict, cast
 from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, hook_config
-from langchain.agents.middleware.types import ExtendedModelResponse, ModelRequest, ModelResponse
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain.agents.middleware.types import (
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+)
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.config import get_config
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, Overwrite
 
-from guardrail import Cause, Channel, Guard, Verdict
-from guardrail.conversation.enforcement import choice_without, find_withheld, screen_tools
-from guardrail.conversation.notices import Wording, with_reference
+from guardrail import Action, Cause, Channel, Verdict
+from guardrail.conversation.enforcement import Withheld, choice_without, find_withheld, screen_tools
+from guardrail.conversation.extraction import Piece
+from guardrail.conversation.notices import with_reference
 from guardrail.conversation.screening import Steps, most_severe
+from guardrail.verdict import digest_of
 
+from .. import upstream
 from ..callbacks import FallbackCallback
 from ..errors import GuardError, error_for
-from ..messages import MESSAGES, custom_tool_output, message_pieces, record_answer, screen_messages, with_replacements
+from ..messages import (
+    MESSAGES,
+    custom_tool_output,
+    message_pieces,
+    record_answer,
+    record_calls,
+    refusal,
+    screen_messages,
+    with_replacements,
+)
 from ..records import fields_of
 from ..screening import Options, RunScreening
 from ..tools import ToolCall, description_piece
-from .pausing import GuardPause
-from .state import FAILED, HELD, ORIGINS, GuardState, begin, ending_turn, screen_loaded_files, to_hold
 
 logger = logging.getLogger("guardrail")
+HELD, APPROVED, FAILED = "guardrail_held", "guardrail_approved", "guardrail_failed"
+ORIGINS = "guardrail_origins"
 
 Middleware = AgentMiddleware[Any, Any, Any]
 Request = ModelRequest[Any]
 
 
-def guard_middleware(
-    *others: Middleware,
-    guard: Guard | None = None,
-    on_escalate: Literal["withhold", "interrupt"] = "withhold",
-    redact: bool = False,
-    wording: Wording | None = None,
-) -> list[Middleware]:
-    """Return the `middleware` list for a guarded agent.
+class Held(TypedDict):
+    """An escalated message. It is checkpointed before the run pauses, so resuming neither scores nor runs anything."""
 
-    Args:
-        others: The agent's other middleware, in order. Passed here, it runs inside the guard: it sees only text
-            that has passed, and what it adds is screened. If it shows other text to its own model, guard that model.
-        guard: By default one that the whole process shares.
-        on_escalate: "withhold" goes on without the text. "interrupt" pauses for a person, and needs a checkpointer.
-            The interrupt goes to the agent's caller, so use it only where that is not the end user.
-        redact: Cut the flagged part from a tool result and keep the rest, if that passes.
-        wording: The refusals and notices.
+    message: BaseMessage
+    is_prompt: bool
+    source: str | None
+    texts: list[str]
+    verdicts: list[dict[str, Any]]
 
-    Raises:
-        TypeError, ValueError: An argument is not of the kind described here.
-    """
-    if on_escalate not in ("withhold", "interrupt"):
-        raise ValueError(f"on_escalate must be 'withhold' or 'interrupt', got {on_escalate!r}")
-    for other in others:
-        if not isinstance(other, AgentMiddleware):
-            raise TypeError(f"expected middleware, got {type(other).__name__}; pass a guard as guard=")
-    options, pausing = Options.of(guard, wording, redact), on_escalate == "interrupt"
-    outer: list[Middleware] = [GuardEntrance(options, pausing), *([GuardPause(options)] if pausing else [])]
-    return [*outer, GuardHistory(options), *others, GuardGate(options)] if others else outer
+
+class GuardState(AgentState[Any]):
+    guardrail_failed: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
+    """The verdict on a system message of this turn. It is raised a step later, once the message has left the state."""
+    guardrail_origins: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, operator.or_]]
+    """Digests of what the model answered and tools returned in this thread. Ordinary input cannot set them."""
 
 
 class GuardGate(Middleware):
@@ -116,7 +121,7 @@ class GuardEntrance(GuardGate):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         screening = begin(self._options, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
-        screening.run(screen_loaded_files(screening, request.state))  # a sub-agent loads the same skills
+        screening.run(_screen_loaded_files(screening, request.state))  # a sub-agent loads the same skills
         try:
             result = call.run(lambda: handler(request), FallbackCallback(screening, screens_output=True))
         except GuardError as error:
@@ -126,7 +131,7 @@ class GuardEntrance(GuardGate):
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         screening = begin(self._options, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
-        await screening.arun(screen_loaded_files(screening, request.state))
+        await screening.arun(_screen_loaded_files(screening, request.state))
         try:
             result = await call.arun(lambda: handler(request), FallbackCallback(screening, screens_output=True))
         except GuardError as error:
@@ -164,7 +169,7 @@ class GuardEntrance(GuardGate):
             return result
         for withheld in call.withheld:
             withheld.replacement.id = withheld.replacement.id or str(uuid4())
-        held = {HELD: to_hold(call.withheld)}
+        held = {HELD: _to_hold(call.withheld)}
         if not held[HELD]:
             return result
         command = first if isinstance(first, Command) else Command(update={"messages": [first]})
@@ -205,7 +210,7 @@ def _screen_state(
     unread = [w for w in found if w is not prompt and most_severe(w.flags).cause is Cause.DETECTOR_ERROR]
     found = [w for w in found if w is prompt or most_severe(w.flags).cause is not Cause.DETECTOR_ERROR]
     replacements = [withheld.replacement for withheld in found]
-    held = to_hold(found) if pausing else []
+    held = _to_hold(found) if pausing else []
     update: dict[str, Any] = {"messages": replacements} if replacements else {}
     if instruction := next((withheld for withheld in found if withheld.is_instruction), None):
         update[FAILED], held = most_severe(instruction.flags).model_dump(mode="json"), []
@@ -234,9 +239,84 @@ def _screen_request(screening: RunScreening, request: Request) -> Steps[Request 
                 refusal = ModelResponse[Any](result=update.pop("messages"))
                 return ExtendedModelResponse(refusal, Command(update=update | {"messages": [withheld.replacement]}))
         request = request.override(messages=with_replacements(messages, found))
-    if loaded := (yield from screen_loaded_files(screening, request.state)):
+    if loaded := (yield from _screen_loaded_files(screening, request.state)):
         request = request.override(state=cast("Any", {**request.state, **loaded}))
     tools, dropped = yield from screen_tools(screening, request.tools, description_piece)
     if not dropped:
         return request
     return request.override(tools=tools, tool_choice=choice_without(request.tool_choice, dropped) if tools else None)
+
+
+def begin(options: Options, state: Mapping[str, Any]) -> RunScreening:
+    """Return a screening that knows this thread's approvals, and who wrote its messages."""
+    screening = RunScreening(options)
+    authorship = screening.authorship
+    authorship.records.update(state.get(ORIGINS, {}))
+    if upstream.uses_deep_agents():
+        authorship.instruction_paths += set(upstream.instruction_paths(state)).difference(authorship.instruction_paths)
+    if answer := next((each for each in reversed(state["messages"]) if isinstance(each, AIMessage)), None):
+        record_calls(authorship, answer)
+    if approved := state.get(APPROVED):
+
+        def is_approved(piece: Piece) -> bool:
+            return approval_key(piece.channel, digest_of(piece.text)) in approved
+
+        screening.is_approved = is_approved
+    return screening
+
+
+def approval_key(channel: str, digest: str) -> str:
+    """Return the key under which a person's approval of one text, in this thread, is saved."""
+    return digest_of(repr((get_config()["configurable"].get("thread_id"), str(channel), digest)))
+
+
+def _to_hold(found: Iterable[Withheld[BaseMessage]]) -> list[Held]:
+    """Return the withheld messages that a person's approval would let through."""
+    return [
+        Held(
+            message=withheld.original.model_copy(update={"id": withheld.replacement.id}),
+            is_prompt=withheld.is_prompt,
+            source=withheld.flags[0].piece.source,
+            texts=[flag.piece.text for flag in withheld.flags],
+            verdicts=[flag.verdict.model_dump(mode="json") for flag in withheld.flags],
+        )
+        for withheld in found
+        if most_severe(withheld.flags).action is Action.ESCALATE
+    ]
+
+
+def ending_turn(options: Options, state: Mapping[str, Any], verdict: Verdict, messages: list[Any]) -> dict[str, Any]:
+    """Return an update that writes `messages`, then a refusal, and ends the turn."""
+    update = {"messages": [*messages, refusal(options.wording, verdict)], "jump_to": "end"}
+    # Otherwise the previous turn's structured response would be returned as this turn's.
+    return update | {"structured_response": None} if "structured_response" in state else update
+
+
+def _screen_loaded_files(screening: RunScreening, state: Mapping[str, Any]) -> Steps[dict[str, Any]]:
+    """Screen the memory and skills that deepagents has loaded, before its middleware puts them in the system prompt.
+
+    They are instructions, so orders in them are normal. An attacker may have written them, so a flagged one becomes a
+    notice and not an error. Returns the state's changes for one request: the saved state keeps the text, in case a
+    reviewer approves it.
+    """
+    if not upstream.uses_deep_agents():
+        return {}
+    memory, skills, errors = {}, [], []
+    for path, text in (state.get(upstream.MEMORY) or {}).items():
+        memory[path] = (yield from _file_notice(screening, upstream.memory_as_shown(text), path)) or text
+    for skill in state.get(upstream.SKILLS) or ():
+        if notice := (yield from _file_notice(screening, upstream.skill_as_shown(skill), skill["path"])):
+            skill = {"name": "withheld", "description": notice, "path": "", "allowed_tools": []}
+        skills.append(skill)
+    for error in state.get(upstream.SKILL_ERRORS) or ():
+        errors.append((yield from _file_notice(screening, error, None)) or error)  # noqa: PERF401
+    loaded = {upstream.MEMORY: memory, upstream.SKILLS: skills, upstream.SKILL_ERRORS: errors}
+    return {key: value for key, value in loaded.items() if value and value != state[key]}
+
+
+def _file_notice(screening: RunScreening, text: str, source: str | None) -> Steps[str | None]:
+    piece = Piece(text, Channel.INSTRUCTIONS, source)
+    flags = yield from screening.flags([piece], new=False)
+    notice = with_reference(screening.wording.withheld_file, most_severe(flags)) if flags else None
+    screening.admit([piece._replace(text=notice or text)])
+    return notice

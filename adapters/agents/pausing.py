@@ -1,10 +1,12 @@
 """Pause an agent at an escalated message, in the shape of LangChain's human-in-the-loop requests."""
 
+import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, hook_config
 from langchain.agents.middleware.human_in_the_loop import ActionRequest, HITLRequest, ReviewConfig
+from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Interrupt, Overwrite, interrupt
 
@@ -16,9 +18,14 @@ from guardrail.verdict import digest_of
 
 from ..messages import replacement_for
 from ..screening import Options, RunScreening
-from .state import APPROVED, HELD, Held, PausingState, approval_key, begin, ending_turn
+from .middleware import APPROVED, HELD, GuardState, Held, approval_key, begin, ending_turn
 
 ACTION_NAME = "guardrail_review"
+
+
+class PausingState(GuardState):
+    guardrail_held: NotRequired[Annotated[list[Held], PrivateStateAttr, operator.add]]
+    guardrail_approved: NotRequired[Annotated[list[str], PrivateStateAttr]]
 
 
 class GuardPause(AgentMiddleware[PausingState, Any, Any]):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from guardrail._utils.arguments import require_strings
 from guardrail.conversation.enforcement import Withheld, choice_without, find_withheld, screen_tools
@@ -11,6 +11,21 @@ from guardrail.conversation.notices import Wording
 from guardrail.conversation.screening import Caller, Checker, Screening, Steps
 from guardrail.judge import is_giving_opinion
 from guardrail.verdict import Verdict
+
+
+class RequestOptions(TypedDict, total=False):
+    """The keyword arguments of `check_messages`."""
+
+    system: Any
+    """Anthropic's `system`, or the `instructions` of the Responses API."""
+    tool_choice: Any
+    """The request's `tool_choice`, so that dropped tools can be removed from it."""
+    scope: str | None
+    subject: str | None
+    thread: str | None
+    redact: bool
+    """Remove the flagged part of a tool result and keep the rest, if the rest passes."""
+    wording: Wording | None
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,7 @@ class CheckedMessages:
 
 
 def check_messages(
-    guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Any
+    guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Unpack[RequestOptions]
 ) -> CheckedMessages:
     """Screen a conversation before it is sent to a model. The arguments are not changed.
 
@@ -40,13 +55,7 @@ def check_messages(
         guard: What gives the verdicts.
         messages: Messages for OpenAI's Chat Completions or Anthropic, or input items for OpenAI's Responses.
         tools: The tool definitions, in the same provider's format.
-
-    Keyword Args:
-        system: Anthropic's `system`, or the `instructions` of the Responses API.
-        tool_choice: The request's `tool_choice`, so that dropped tools can be removed from it.
-        scope, subject, thread: As for `Guard.check`.
-        redact: Remove the flagged part of a tool result and keep the rest, if the rest passes.
-        wording: The notices.
+        options: See `RequestOptions`. `scope`, `subject` and `thread` are as for `Guard.check`.
 
     Returns:
         The request as it may be sent, and whether it should be.
@@ -54,43 +63,34 @@ def check_messages(
     Raises:
         TypeError, ValueError: An argument is malformed. The error says where, and never quotes the text.
     """
-    screening, steps = _prepare(guard, messages, tools, **options)
+    screening, steps = _prepare(guard, messages, tools, options)
     return screening.run(steps)
 
 
 async def acheck_messages(
-    guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Any
+    guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Unpack[RequestOptions]
 ) -> CheckedMessages:
     """The async version of `check_messages`. Long texts are scored off the event loop."""
-    screening, steps = _prepare(guard, messages, tools, **options)
+    screening, steps = _prepare(guard, messages, tools, options)
     return await screening.arun(steps)
 
 
 def _prepare(
-    guard: Checker,
-    messages: Sequence[Any],
-    tools: Sequence[Any] | None,
-    *,
-    system: Any = None,
-    tool_choice: Any = None,
-    scope: str | None = None,
-    subject: str | None = None,
-    thread: str | None = None,
-    redact: bool = False,
-    wording: Wording | None = None,
-    **unknown: Any,
+    guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None, options: RequestOptions
 ) -> tuple[Screening, Steps[CheckedMessages]]:
-    if unknown:
-        raise TypeError(f"check_messages got an unexpected keyword argument {next(iter(unknown))!r}")
+    if unknown := options.keys() - RequestOptions.__annotations__:
+        raise TypeError(f"check_messages got an unexpected keyword argument {min(unknown)!r}")
     if not isinstance(messages, list | tuple):
         raise TypeError(f"messages must be a list of dicts, got {type(messages).__name__}; for one text, use check")
     if not isinstance(tools, list | tuple | None):
         raise TypeError(f"tools must be a list of dicts or None, got {type(tools).__name__}")
-    if not isinstance(wording, Wording | None):
+    if not isinstance(wording := options.get("wording"), Wording | None):
         raise TypeError(f"wording must be a Wording, got {type(wording).__name__}")
-    require_strings(scope=scope, subject=subject, thread=thread)
-    screening = Screening(guard, wording or Wording(), redact, Caller(scope, subject, thread))
-    return screening, _screen_request(screening, list(messages), tools, system, tool_choice)
+    caller = Caller(options.get("scope"), options.get("subject"), options.get("thread"))
+    require_strings(**caller._asdict())
+    screening = Screening(guard, wording or Wording(), options.get("redact", False), caller)
+    steps = _screen_request(screening, list(messages), tools, options.get("system"), options.get("tool_choice"))
+    return screening, steps
 
 
 def _screen_request(

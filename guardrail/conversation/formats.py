@@ -21,6 +21,7 @@ from guardrail.conversation.extraction import (
     Piece,
     content_pieces,
     data_pieces,
+    is_identifier,
     name_pieces,
     schema_piece,
     string_at,
@@ -218,16 +219,19 @@ def _screen(screening: Screening, part: Part, is_new: bool) -> Steps[tuple[Part,
         return _as_notice(part, notice), flags
     if channel is Channel.TOOL and len(flags) == 1 and flags[0].piece in body and _NOTICE in empty.values():
         notice = (yield from redact(screening, flags[0])) or notice
-    if any(flag.piece not in body and flag.piece.text not in names.values() for flag in flags):
+    flagged = {flag.piece.text for flag in flags}
+    if any(piece.text in flagged for piece in other_pieces):  # keep only the fields that hold no text
         others = {key: value for key, value in others.items() if not _field_pieces({key: value}, channel, None)}
     for key, name in names.items():
-        if any(flag.piece.text == name for flag in flags) and not (key == "role" and name in _ROLES):
+        if name in flagged and not (key == "role" and name in _ROLES):
             names[key] = "user" if key == "role" else withheld_name(name)
     return part._replace(fields=others | names | _filled(empty, notice)), flags
 
 
 def _body_pieces(part: Part, key: str, channel: Channel) -> list[Piece]:
     value = part.fields.get(key)
+    if key in ("arguments", "input"):
+        return data_pieces(value, channel) if value else []
     if key not in ("content", "output", "tools"):
         return _field_pieces({key: value}, channel, part.source)
     if not isinstance(value, str | list | tuple | Mapping | None):
@@ -249,7 +253,9 @@ def _body_pieces(part: Part, key: str, channel: Channel) -> list[Piece]:
 def _field_pieces(fields: Fields, channel: Channel, source: str | None) -> list[Piece]:
     """Return the text in some fields. SDKs write unused fields as None or [], and those are skipped."""
     used = {key: value for key, value in fields.items() if value or key not in _OPTIONAL_KEYS}
-    return content_pieces(used, channel, source) if used else []
+    if all(key in ("type", "status", "is_error") and is_identifier(value) for key, value in used.items()):
+        return []  # the usual case, and much quicker to tell this way
+    return content_pieces(used, channel, source)
 
 
 def _is_content_block(item: Any) -> bool:

@@ -188,6 +188,8 @@ UNKNOWN = {
     "name": user("hello") | {"name": ATTACK},
     "name that is no string": user("hello") | {"name": [ATTACK]},
     "field": assistant(None, reasoning_content=ATTACK),
+    "field that repeats the content": user(ATTACK) | {"output": ATTACK},
+    "field that repeats the name": user("hello") | {"name": ATTACK, "output": ATTACK},
     "key": user("hello") | {ATTACK: None},
     "parts": {"role": "user", "parts": [{"text": ATTACK}]},
     "block": user([{"type": "invented", "words": ATTACK}]),

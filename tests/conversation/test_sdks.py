@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from functools import cache
 
 import anthropic
@@ -60,12 +61,17 @@ def adapter(kind):
     return TypeAdapter(types[kind])
 
 
+def exhaust(value):
+    """The SDKs declare their lists as iterables, which pydantic validates only when they are read."""
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | Iterator) else ():
+        exhaust(item)
+
+
 def assert_valid(kind, messages):
     """Each message fits the SDK's own types, and each call has its result."""
     calls, results = [], []
     for message in messages:
-        # The SDKs declare their lists as iterables, which pydantic validates only when they are read.
-        adapter(kind).dump_json(adapter(kind).validate_python(message), warnings=False)
+        exhaust(adapter(kind).validate_python(message))
         blocks = message["content"] if isinstance(message.get("content"), list) else []
         calls += [call["id"] for call in message.get("tool_calls", ())]
         calls += [block["id"] for block in blocks if block["type"].endswith("tool_use")]

@@ -302,7 +302,7 @@ def test_a_scope_that_is_bound_with_config_is_kept(model, guard, invoke, then):
 
 
 def test_documents_past_the_most_that_are_cut_from_a_prompt_are_screened_with_it(model, guard, monkeypatch):
-    monkeypatch.setattr("guardrail.conversation.merging._MAX_MERGED", 4)  # each document, and its repr
+    monkeypatch.setattr("guardrail.conversation.screening._MAX_MERGED", 4)  # each document, and its repr
     notes, checked, check = [f"{number}. {PROSE}" for number in "ABC"], [], guard.check
     monkeypatch.setattr(guard, "check", lambda text, **origin: checked.append(text) or check(text, **origin))
     joined = Shelf(documents=list(map(Document, notes))) | (lambda found: " ".join(d.page_content for d in found))

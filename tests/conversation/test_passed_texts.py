@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guardrail.conversation import merging
-from guardrail.conversation.merging import PassedTexts, without
+from guardrail.conversation import screening
+from guardrail.conversation.screening import PassedTexts, without
 
 TEXTS = st.text('ab "é', min_size=1, max_size=12)
 
@@ -20,14 +20,14 @@ def test_the_index_finds_what_a_search_for_each_text_finds(texts, others, data):
     prompt = ", ".join(map(data.draw(st.sampled_from([str, ascii])), [*texts[::2], *others]))
     count = data.draw(st.integers(0, len(texts)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(merging, "_LOOKUPS_PER_SEARCH", 1_000)
+        patch.setattr(screening, "_LOOKUPS_PER_SEARCH", 1_000)
         assert passed(texts).remove_from(prompt, count) == without(prompt, texts[:count])
 
 
 def test_many_strings_are_not_each_searched_for_every_document(monkeypatch):
     documents = passed(f"The ferry left with {number} passengers." for number in range(1_000))
-    searches, forms = [], merging._forms
-    monkeypatch.setattr(merging, "_forms", lambda text: searches.append(text) or forms(text))
+    searches, forms = [], screening._forms
+    monkeypatch.setattr(screening, "_forms", lambda text: searches.append(text) or forms(text))
     left = {documents.remove_from(f"Note: The ferry left with {number} passengers.") for number in range(1_000)}
     assert (left, len(searches)) == ({"Note: \n"}, 2_000)
 
