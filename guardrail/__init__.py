@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from guardrail.channels import Channel
+from guardrail.conversation import CheckedMessages, Wording
 from guardrail.detectors.ldt.zones import Zone
 from guardrail.guard import Guard, Health
 from guardrail.judge import Doubt, SecondOpinion
@@ -22,6 +23,7 @@ __all__ = [
     "Case",
     "Cause",
     "Channel",
+    "CheckedMessages",
     "CoCoTen",
     "Doubt",
     "Explanation",
@@ -41,6 +43,7 @@ __all__ = [
     "TokenEffect",
     "Treatment",
     "Verdict",
+    "Wording",
     "Zone",
 ]
 

@@ -3,12 +3,14 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from itertools import islice
+from typing import Any, Unpack
 
 from guardrail._utils.arguments import require_strings
 from guardrail.channels import Channel
+from guardrail.conversation import CheckedMessages, RequestOptions, acheck_messages, check_messages
 from guardrail.detectors.detector import UNREAD, Detector
 from guardrail.engine import Engine, Origin
 from guardrail.judge import Judge, SecondOpinion, require_timeout
@@ -158,6 +160,30 @@ class Guard:
         while batch := list(islice(requests, _BATCH_SIZE)):
             verdicts += self._engine.check_batch(batch)
         return verdicts
+
+    def check_messages(
+        self, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Unpack[RequestOptions]
+    ) -> CheckedMessages:
+        """Screen a request to OpenAI or Anthropic before it is sent. The arguments are not changed.
+
+        Args:
+            messages: Messages for OpenAI's Chat Completions or Anthropic, or input items for OpenAI's Responses.
+            tools: The tool definitions, in the same provider's format.
+            options: See `RequestOptions`. `scope`, `subject` and `thread` are as for `check`.
+
+        Returns:
+            The request as it may be sent, and whether it should be.
+
+        Raises:
+            TypeError, ValueError: An argument is malformed. The error says where, and never quotes the text.
+        """
+        return check_messages(self, messages, tools, **options)
+
+    async def acheck_messages(
+        self, messages: Sequence[Any], tools: Sequence[Any] | None = None, **options: Unpack[RequestOptions]
+    ) -> CheckedMessages:
+        """`check_messages` for asyncio."""
+        return await acheck_messages(self, messages, tools, **options)
 
     def check_unreadable(
         self,
