@@ -1,0 +1,1 @@
+"""Guard agents that are not written in Python or LangChain: an HTTP service, an MCP proxy, and their metrics."""
