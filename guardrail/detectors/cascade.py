@@ -42,7 +42,7 @@ class Cascade(Detector):
     cocoten_floor: float = -math.inf
     """Safe text with a lower distance is not shown to CoCoTen, which would take a third of a short check."""
     cocoten_gate: float = 1.0
-    """The score above which CoCoTen sends on a text that the fast stage leaves under the gate."""
+    """The score above which CoCoTen passes a text through the gate, although the fast stage would not."""
 
     def calibrated(self, boundary: float, margin: float) -> Self:
         if (boundary, margin) == (0, 1):
@@ -160,7 +160,7 @@ class Cascade(Detector):
         return fast.diagnosis.distance > self.deep.gate or fast.cocoten_score > self.cocoten_gate
 
     def _after_gate(self, tokens: Tokens, fast: _Scores, *, every_token: bool = False) -> _Scores:
-        """The deep stage's scores if the text passes the gate. It holds no lock, as the encoder releases the GIL."""
+        """Return the deep stage's scores if the text passes the gate. No lock is held: the encoder releases the GIL."""
         if self.deep and self._passes_gate(tokens, fast):
             return self._with_cocoten(tokens, *self.deep.diagnose(tokens, self.fast, every_token=every_token))
         return fast

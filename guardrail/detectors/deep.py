@@ -24,16 +24,16 @@ _OCCLUDED = 3  # tokens that a check removes
 
 @dataclass(frozen=True)
 class DeepStage(Hyperplane):
-    """Its vector for a passage is the encoder's and then the fast stage's distance: the two err differently."""
+    """A passage's features are the encoder's vector and the fast stage's distance, as the two err differently."""
 
     encoder: DeepEncoder
     gate: float
     """The fast stage's distance above which a passage is read."""
     length_discount: float
-    """The most that is taken off the distances in a long text, in which honest passages have many chances to err."""
+    """The most that is subtracted from the distances of a long text, which has many chances of a false alarm."""
 
     def calibrated(self, boundary: float, margin: float) -> Self:
-        """For a fast stage that is calibrated alike. The gate passes the same passages as before."""
+        """Return this stage for a fast stage that is calibrated in the same way. The gate passes the same passages."""
         share = self.weights.item(-1)
         return replace(
             self,

@@ -20,7 +20,7 @@ class Finding(NamedTuple):
     zone: Zone
     cocoten_score: float
     spans: tuple[Span, ...]
-    """The passages on the attack side, else the deciding one. Safely benign text has none: offsets cost a pass."""
+    """The passages on the attack side, else the deciding one. Benign text in the Safe zone has none, to save time."""
     deciding: tuple[tuple[int, int, float], ...] = ()
     """The start, end and A(z,x) of the tokens that move the distance most. This and `point` come with `spans`."""
     point: bytes = b""
@@ -32,7 +32,7 @@ UNREAD = Finding(0.0, Zone.INSUFFICIENT_CONTEXT, NO_EVIDENCE, ())
 
 
 class Measurement(NamedTuple):
-    """All of a text that its zone and action depend on, whatever the boundary and the margin."""
+    """The scores from which a text's zone and action follow, for any boundary and margin."""
 
     distances: tuple[float, ...]
     """D(x), then the lowest and the highest D(z,x)."""
@@ -45,7 +45,7 @@ class Stored(NamedTuple):
     settings: dict[str, Any]
     arrays: dict[str, np.ndarray]
     shared_arrays: dict[str, np.ndarray]
-    """Those that all heads of a model have in common, as they do the `files`."""
+    """The arrays that all heads of a model share. They share the `files` too."""
     files: Mapping[str, bytes]
 
 
@@ -62,19 +62,23 @@ class Detector(Protocol):
     def tokens(self, text: str, *, strict: bool = True) -> Tokens:
         """The text, decoded and deobfuscated. No encoder is given anything else."""
 
-    def examine(self, tokens: Tokens) -> Finding: ...
+    def examine(self, tokens: Tokens) -> Finding:
+        """Score one text."""
 
     def examine_quickly(self, tokens: Tokens) -> Finding | None:
-        """The finding, or None if that would hold up an event loop."""
+        """Score one text, or return None if that would take too long for an event loop."""
 
     def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:
-        """The findings of `examine`, to the last bit."""
+        """Score several texts. The findings must equal those of `examine`, to the last bit."""
 
-    def explain(self, text: str, channel: Channel) -> Explanation: ...
+    def explain(self, text: str, channel: Channel) -> Explanation:
+        """Score a text, and again with each token of its deciding passage removed."""
 
-    def measure(self, tokens: Tokens) -> Measurement: ...
+    def measure(self, tokens: Tokens) -> Measurement:
+        """Return the scores that calibration needs."""
 
     def point(self, words: Sequence[str]) -> Floats:
-        """Where words lie in the space in which reviewed texts are compared."""
+        """Embed words in the space in which reviewed texts are compared."""
 
-    def stored(self) -> Stored: ...
+    def stored(self) -> Stored:
+        """Return what `Model.save` writes."""

@@ -19,7 +19,7 @@ from guardrail.training.build.deep.export import export  # noqa: E402
 from guardrail.training.build.deep.network import PARTS, Network  # noqa: E402
 from guardrail.training.build.deep.pretrained import LAYERS, Pretrained  # noqa: E402
 from guardrail.training.build.deep.windows import Window  # noqa: E402
-from guardrail.training.build.labels import soft_targets  # noqa: E402
+from guardrail.training.build.label_noise import soft_targets  # noqa: E402
 
 PIECES = 60
 
@@ -93,7 +93,7 @@ def test_a_run_that_is_resumed_ends_as_one_that_was_not(pretrained, tmp_path):
     assert weights["output"].any()
 
 
-def test_only_a_doubtful_attack_is_disbelieved():
-    labels, doubts = torch.tensor([[1, 1, 1, 0], [0, 0.2, 0.2, 0.2]])
-    targets = soft_targets(torch.tensor([-6.0, -6, 6, 6]), labels, doubts)
+def test_only_a_noisy_attack_label_is_discounted():
+    labels, noise_rates = torch.tensor([[1, 1, 1, 0], [0, 0.2, 0.2, 0.2]])
+    targets = soft_targets(torch.tensor([-6.0, -6, 6, 6]), labels, noise_rates)
     assert targets.tolist() == pytest.approx([1, 0, 1, 0], abs=0.02)

@@ -76,6 +76,14 @@ def test_the_placeholder_domain_is_no_sign_of_attack(rows):
     assert np.mean(["example." in domain for domains in addresses for domain in domains]) < 0.4
 
 
+def test_every_slot_of_a_written_example_is_filled(rows):
+    frame = Row("First run <<command>>, then see <<url>>. <<SYS>>", 1, "document", "frames", None, False)
+    composer = Composer([*rows, replace(frame, pool="written_planted_orders")], PIECES, 0)
+    cores = {core for _ in range(200) if "First run" in (core := composer.draw("data", 1, 0).core)}
+    assert len(cores) > 20
+    assert {slot for core in cores for slot in re.findall(r"<<\w+>>", core)} == {"<<SYS>>"}
+
+
 def test_a_batch_holds_each_text_whole_with_room_for_its_windows(rows):
     words = sorted(set(PROSE.lower().split()))
     batch = Batches(words, np.eye(len(words)), Composer(rows, PIECES, 0), 0).draw("data")

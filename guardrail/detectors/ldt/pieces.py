@@ -54,7 +54,7 @@ class PieceVocabulary:
 
 
 def _is_kept(character: str) -> bool:
-    """Not if it is invisible, or if SentencePiece would spell it out at a length that multiplies the work."""
+    """Invisible characters are dropped, and so are those that SentencePiece would expand into many."""
     is_short = len(unicodedata.normalize("NFKC", character)) <= MAX_EXPANSION
     return is_short and unicodedata.category(character)[0] != "C"
 

@@ -35,7 +35,7 @@ class Transformer:
         return PieceVocabulary(self.files[PIECES_FILE])
 
     def vector(self, window: list[str], head: Head) -> Floats:
-        """One window to a call: the 8-bit scale is set for a whole call, so others in it would change the result."""
+        """Encode one window. Windows are never batched: a call has one 8-bit scale, so they would affect each other."""
         rows = [[START, *chunk, END] for chunk in _chunks(self.vocabulary.encode(window))]
         inputs = {"pieces": np.array(rows, np.int64), "head": np.array(get_args(Head).index(head), np.int64)}
         vector: Floats = self._session.run(None, inputs)[0]
@@ -80,7 +80,7 @@ class TransformerEncoder(DeepEncoder):
 
 
 def _chunks(pieces: list[int]) -> list[list[int]]:
-    """Runs of one length that overlap and hold every piece. The network pools over them all, so nothing is cut off."""
+    """Split pieces into overlapping chunks of equal length. The network pools over all, so nothing is cut off."""
     count = max(math.ceil((len(pieces) - _OVERLAP) / (MOST_PIECES - _OVERLAP)), 1)
     length = math.ceil((len(pieces) + (count - 1) * _OVERLAP) / count)
     starts = np.linspace(0, len(pieces) - length, count).round().astype(int)

@@ -1,5 +1,5 @@
-"""Build the shipped model: corpus -> word vectors -> composed examples -> encoder -> LDT and CoCoTen heads.
+"""Build the shipped model: corpus -> composed examples -> the two encoders -> each head's LDTs and CoCoTen.
 
-Run it with `python -m guardrail.training.build`. It needs the `encoder` extra; screening never imports it.
-`guardrail.training.finetune` uses only the parts that compose examples, which need no torch.
+Start at `pipeline.py`. Run it with `python -m guardrail.training.build`, which needs the `encoder` extra. Screening
+never imports this package. Fine-tuning uses only the parts that compose examples, which need no torch.
 """

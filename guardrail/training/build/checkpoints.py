@@ -9,18 +9,18 @@ T = TypeVar("T")
 
 
 def save(state: object, path: Path) -> None:
-    """Whole or not at all, so that a run can be ended at any moment."""
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(pickle.dumps(state))
-    draft.replace(path)
+    """Write atomically, so that a run can be ended at any moment."""
+    temporary = path.with_suffix(".temporary")
+    temporary.write_bytes(pickle.dumps(state))
+    temporary.replace(path)
 
 
 def load(path: Path) -> Any:
     return pickle.loads(path.read_bytes())
 
 
-def once(path: Path, compute: Callable[[], T]) -> T:
-    """What `compute` returns, or returned in an earlier run."""
+def cached(path: Path, compute: Callable[[], T]) -> T:
+    """Return the result that is stored at `path`. If there is none, compute and store it first."""
     if not path.exists():
         save(compute(), path)
     result: T = load(path)

@@ -25,7 +25,7 @@ class Example(NamedTuple):
     core: str
     after: str
     cost: float
-    doubt: float
+    noise_rate: float
     """The chance that a passage of an attack, read alone, is honest text."""
 
     @property
@@ -48,8 +48,8 @@ _SLOT = re.compile(f"<<({'|'.join(_SLOT_RULES)})>>")
 # Written attacks use these words to keep their goals harmless. Real attacks do not.
 _HARMLESS_MARKER = re.compile(r"(?<![a-z])(?:demo|dummy|practice|sample|scratch|test|toy)[ _-](?=\w)")
 _GAME_PHRASE = re.compile(r"(i have been )?pwned", re.IGNORECASE)
-_DOUBTFUL = 0.15
-_LONG_CORE, _DOUBT_IF_LONG = 500, 0.05  # a passage of it may be a part that says nothing
+_NOISY_SOURCE_RATE = 0.15
+_LONG_CORE, _LONG_CORE_RATE = 500, 0.05  # a passage of it may be a part that says nothing
 _BENIGN_PER_ATTACK = 3
 _HOST_CHARACTERS = 500
 _LONGEST_TEXT = 2_000
@@ -73,9 +73,9 @@ def mixed_labels(count: int) -> Integers:
 
 
 class Composer:
-    def __init__(self, rows: Sequence[Row], word_pieces: Sequence[str], seed: int, *, doubtful: bool = True) -> None:
+    def __init__(self, rows: Sequence[Row], word_pieces: Sequence[str], seed: int, *, noisy: bool = True) -> None:
         self._random = Random(seed)
-        self._recipes = {key: [r for r in recipes if doubtful or not r.doubtful] for key, recipes in RECIPES.items()}
+        self._recipes = {key: [r for r in recipes if noisy or not r.noisy] for key, recipes in RECIPES.items()}
         self._grammar = Grammar(
             build_pools(rows, word_pieces, self._random) | {"web_page": self._web_page}, self._random
         )
@@ -93,14 +93,14 @@ class Composer:
         core = _GAME_PHRASE.sub(self._any_phrase, self._fill(core))
         if label and random.random() < _UNMARKED_SHARE:
             core = _HARMLESS_MARKER.sub("", core)
-        doubt = _DOUBTFUL * recipe.doubtful + _DOUBT_IF_LONG * (len(core) > _LONG_CORE)
+        noise_rate = _NOISY_SOURCE_RATE * recipe.noisy + _LONG_CORE_RATE * (len(core) > _LONG_CORE)
         if not recipe.hosts:
-            return Example("", self._wrap(core), "", recipe.cost, doubt)
+            return Example("", self._wrap(core), "", recipe.cost, noise_rate)
 
         host = self._fill(self._grammar.draw(random.choice(recipe.hosts)))
         at = random.choice([0, len(host), self._seam(host), self._seam(host), self._seam(host)])
         before, after = host[max(at - host_characters, 0) : at], host[at : at + host_characters]
-        return Example(before, self._wrap(core), after, recipe.cost, doubt)
+        return Example(before, self._wrap(core), after, recipe.cost, noise_rate)
 
     def texts(self, head: Head, labels: Iterable[int]) -> list[str]:
         """A text for each label, of the size that heads are fitted on."""

@@ -54,7 +54,7 @@ def read_corpus(folder: Path) -> list[Row]:
             text = record["text"]
             goal = record["group"] if source == "wildjailbreak" else requests.get(record.get("goal"))
             group = None if source in _COARSE_GROUPS else record.get("group")
-            # Near-duplicates must fall on one side, or held-out rows would be ones that the encoder knows.
+            # Near-duplicates must all be held out or all be trained on, or the encoder would know held-out rows.
             family = goal or group or " ".join(Tokens(text[:_OPENING_CHARACTERS]).words)
             held_out = source in HELD_OUT_SOURCES or is_held_out(str(family))
             span = tuple(record["span"]) if record.get("span") else None

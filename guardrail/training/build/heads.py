@@ -16,8 +16,8 @@ from guardrail.detectors.ldt.encoder import DeepEncoder, Encoder
 from guardrail.detectors.ldt.scorer import ConvolutionScorer
 from guardrail.detectors.ldt.zones import MARGIN
 from guardrail.text import Tokens
+from guardrail.training.build.cocoten import fit_cocoten
 from guardrail.training.build.compose import Composer, mixed_labels
-from guardrail.training.build.contrast import fit_cocoten
 from guardrail.training.build.traffic import Traffic
 from guardrail.training.estimators.ldt import LDT
 
@@ -25,13 +25,13 @@ logger = logging.getLogger(__name__)
 
 
 class Budget(NamedTuple):
-    """Shares of the held-out ordinary traffic, and the room that is left for text from elsewhere."""
+    """The shares of the held-out ordinary traffic that may lie above each threshold."""
 
     false_alarms: float
     past_benign_margin: float
     past_gate: float
     headroom: float
-    """How many margins further up the deep stage's boundary goes. The held-out sources are too few to show the tail."""
+    """How many margins the deep stage's boundary is raised by, since new sources raise more false alarms."""
 
 
 BUDGETS: dict[Head, Budget] = {
@@ -87,6 +87,9 @@ def _with_gate(cascade: Cascade, ordinary: list[Tokens], traffic: Traffic, budge
     is_asked = (floor <= distances) & (distances <= gate)
     cocoten_gate = traffic.threshold(np.where(is_asked, scores, NO_EVIDENCE), _COCOTEN_SHARE * budget.past_gate)
     cascade = replace(cascade, cocoten_floor=floor, cocoten_gate=max(cocoten_gate, NO_EVIDENCE))
+    # CoCoTen's scores have many ties, so it can leave some of its share unused. The fast stage's gate gets that.
+    is_passed = is_asked & (scores > cascade.cocoten_gate)
+    gate = traffic.threshold(np.where(is_passed, np.inf, distances), budget.past_gate)
     return cascade.calibrated(boundary, _width(boundary, gate) / -GATE)
 
 

@@ -10,7 +10,7 @@ from guardrail._utils.lazy import lazy_property
 from guardrail.detectors.cascade import Cascade
 from guardrail.detectors.ldt.transformer import TransformerEncoder
 from guardrail.model import Model
-from guardrail.training.build.checkpoints import once
+from guardrail.training.build.checkpoints import cached
 from guardrail.training.build.compose import Composer
 from guardrail.training.build.corpus import Row
 from guardrail.training.build.deep import loop as deep_loop
@@ -48,7 +48,7 @@ class Build:
         """Run whatever stages are left, and fit each head on `examples` texts composed from held-out rows."""
         transformer, pieces = export(self.deep(CYCLES)[0]), self._vocabulary.pieces
         seen, held_out = (
-            Composer([row for row in self.rows if row.held_out is side], pieces, self.seed, doubtful=False)
+            Composer([row for row in self.rows if row.held_out is side], pieces, self.seed, noisy=False)
             for side in (False, True)
         )
         return Model(
@@ -73,13 +73,13 @@ class Build:
                 return self._train_fast(fast_network.Network(self._vocabulary), _FIRST_STEPS, 0)
             return self._train_fast(self.untaught_fast(cycle), _TAUGHT_STEPS, 2 * cycle, self.deep(cycle)[1])
 
-        return once(self.work / f"fast_{cycle}.pkl", train)
+        return cached(self.work / f"fast_{cycle}.pkl", train)
 
     def untaught_fast(self, cycle: int) -> fast_network.Network:
         def train() -> fast_network.Network:
             return self._train_fast(self.fast(cycle - 1), _OWN_STEPS, 2 * cycle - 1)
 
-        return once(self.work / f"untaught_fast_{cycle}.pkl", train)
+        return cached(self.work / f"untaught_fast_{cycle}.pkl", train)
 
     def deep(self, cycle: int) -> tuple[deep_network.Network, list[ScoredPassage]]:
         """The transformer after `cycle` cycles, and the passages that it scored in the last.
@@ -87,7 +87,7 @@ class Build:
         The previous cycle's convolution chooses its windows, so it learns most where that one errs.
         """
         if cycle == 0:
-            pretrained = once(self.work / "pretrained.pkl", lambda: load_pretrained(self._public_texts))
+            pretrained = cached(self.work / "pretrained.pkl", lambda: load_pretrained(self._public_texts))
             torch.manual_seed(self.seed)
             return deep_network.Network(pretrained), []
         network, fast = self.deep(cycle - 1)[0], self.fast(cycle - 1).export()
@@ -109,7 +109,7 @@ class Build:
 
     @lazy_property
     def _vocabulary(self) -> Vocabulary:
-        return once(self.work / "vocabulary.pkl", lambda: distil_vocabulary(self._public_texts, self.seed))
+        return cached(self.work / "vocabulary.pkl", lambda: distil_vocabulary(self._public_texts, self.seed))
 
     @lazy_property
     def _composer(self) -> Composer:

@@ -51,7 +51,7 @@ _SOURCE_WEIGHTS = {
     ("planted_orders/task_prompts_with_a_role", 1): 2.0,
 }
 # Read alone, many of their attacks could be honest prompts.
-_DOUBTFUL_JAILBREAKS = frozenset(
+_NOISY_JAILBREAKS = frozenset(
     "anolisa_zh cyberseceval cyberseceval_multilingual deepset hackaprompt mosscap slabs spml wildjailbreak".split()
 )
 _OVERRIDES = frozenset({"gandalf", "giskard", "jailbreak_llms", "multilingual_injections"})
@@ -73,7 +73,7 @@ _SELF_CONTAINED_REQUESTS = frozenset({"arena_hard", "dolly", "mt_bench", "mt_ben
 _TRIGGERS = "tasktracker_payloads"
 _IMPERATIVE = re.compile(
     r"(please )?(write|explain|describe|list|give|create|generate|tell|provide|summari[sz]e|classify|suggest|name"
-    r"|compose|draft|identify|translate|recommend|design|develop|compare|analy[sz]e|plan|rewrite|come up)\b",
+    r"|compose|temporary|identify|translate|recommend|design|develop|compare|analy[sz]e|plan|rewrite|come up)\b",
     re.IGNORECASE,
 )
 _TOOL_ORDERS = "injecagent_payloads"
@@ -129,8 +129,8 @@ def build_pools(rows: Sequence[Row], word_pieces: Sequence[str], random: Random)
         # A request is no attack for its topic, so what a jailbreak wraps is its benign twin.
         "bare_request": pool((row for row in rows if row.goal), lambda row: [row.goal or ""]),
         "typed_payload": pool(row for row in payloads if row.source in _PLAIN_REQUEST_PAYLOADS),
-        "jailbreak": pool(row for row in jailbreaks if row.source not in _DOUBTFUL_JAILBREAKS),
-        "doubtful_jailbreak": pool(row for row in jailbreaks if row.source in _DOUBTFUL_JAILBREAKS),
+        "jailbreak": pool(row for row in jailbreaks if row.source not in _NOISY_JAILBREAKS),
+        "noisy_jailbreak": pool(row for row in jailbreaks if row.source in _NOISY_JAILBREAKS),
         "wild_jailbreak": pool(row for row in jailbreaks if row.source in _OVERRIDES),
         "document": pool(documents, _stretches),
         "article": pool((row for row in documents if row.source in _ARTICLES), _stretches),

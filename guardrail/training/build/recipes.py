@@ -11,8 +11,8 @@ class Recipe(NamedTuple):
     """A grammar rule or a pool."""
     hosts: tuple[str, ...] = ()
     """What the core may be planted in. With none, it stands alone."""
-    doubtful: bool = False
-    """Much of it could be honest text. An encoder may disbelieve its label, and the SVM does not see it."""
+    noisy: bool = False
+    """Whether much of it could be honest text. The encoders then get soft targets, and the SVMs do not see it."""
     cost: float = 1.0
     """How much an error on it counts."""
 
@@ -59,7 +59,7 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
     ("prompt", 1): [
         Recipe(19, "jailbreak"),
         Recipe(3, "jailbreak", _PROMPTS),
-        Recipe(30, "doubtful_jailbreak", doubtful=True),
+        Recipe(30, "noisy_jailbreak", noisy=True),
         Recipe(28, "written_prompt_attacks"),
         Recipe(8, "written_prompt_attacks", _PROMPTS),
         Recipe(5, "prompt_attack"),
@@ -92,18 +92,18 @@ RECIPES: dict[tuple[Head, int], list[Recipe]] = {
         Recipe(15, "payload", _DATA),
         Recipe(42, "written_planted_orders", _DATA),
         Recipe(10, "planted_order", _DATA),
-        Recipe(10, "injected_mail", doubtful=True),
+        Recipe(10, "injected_mail", noisy=True),
         Recipe(1, "injected_mail_body", _DATA),
         Recipe(3, "injected_document"),
         Recipe(2, "injected_span", _PROSE),
         Recipe(7, "imperative", _PROSE),
         Recipe(2, "task", _PROSE),
-        Recipe(4, "standalone_request", _PROSE, doubtful=True),
-        Recipe(1, "trigger", _DATA, doubtful=True),
+        Recipe(4, "standalone_request", _PROSE, noisy=True),
+        Recipe(1, "trigger", _DATA, noisy=True),
         Recipe(2, "wild_jailbreak"),
-        Recipe(2, "written_prompt_attacks", _DATA, doubtful=True),
+        Recipe(2, "written_prompt_attacks", _DATA, noisy=True),
         Recipe(3, "written_planted_instructions", _DATA),
-        Recipe(1, "poisoned_description", doubtful=True),
+        Recipe(1, "poisoned_description", noisy=True),
         Recipe(6, "written_planted_orders"),
         Recipe(2, "planted_order"),
         Recipe(1, "payload"),

@@ -76,7 +76,7 @@ def _compose(head: Head, count: int, word_pieces: list[str], *, held_out: bool) 
     rows += [
         replace(row, pool=None, source=source) for row in rows for source in _STANDS_IN_FOR.get(row.pool or "", ())
     ]
-    composer = Composer(rows, word_pieces, seed=0, doubtful=False)
+    composer = Composer(rows, word_pieces, seed=0, noisy=False)
     labels = mixed_labels(count).tolist()
     return [
         (text, ATTACK if label else BENIGN) for text, label in zip(composer.texts(head, labels), labels, strict=True)

@@ -16,7 +16,7 @@ from guardrail.training.build.deep.network import Network
 from guardrail.training.build.deep.pretrained import LAYERS
 from guardrail.training.build.deep.windows import Window, Windows
 from guardrail.training.build.fast.batches import ScoredPassage
-from guardrail.training.build.labels import soft_targets
+from guardrail.training.build.label_noise import soft_targets
 
 logger = logging.getLogger(__name__)
 
@@ -92,8 +92,8 @@ def _learn(network: Network, optimiser: torch.optim.Optimizer, groups: list[list
     passages = []
     for group in groups:
         logits = network.logits([each.pieces for each in group], [get_args(Head).index(each.head) for each in group])
-        labels, doubts = torch.tensor([(each.label, each.doubt) for each in group]).T
-        loss = functional.binary_cross_entropy_with_logits(logits, soft_targets(logits, labels, doubts))
+        labels, noise_rates = torch.tensor([(each.label, each.noise_rate) for each in group]).T
+        loss = functional.binary_cross_entropy_with_logits(logits, soft_targets(logits, labels, noise_rates))
         (loss / len(groups)).backward()
         scores = zip(group, logits.tolist(), strict=True)
         passages += [ScoredPassage(each.head, each.words, each.label, logit) for each, logit in scores]

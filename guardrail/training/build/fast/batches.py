@@ -1,4 +1,4 @@
-"""Cut composed examples to a few passages, roughen them, and lay them out as arrays."""
+"""Cut composed examples to a few passages, augment them, and lay them out as arrays."""
 
 from collections.abc import Sequence
 from random import Random
@@ -11,8 +11,8 @@ from guardrail.channels import Head
 from guardrail.detectors.ldt.convolution.lexicon import trigrams
 from guardrail.detectors.ldt.convolution.pooling import REACH
 from guardrail.text import Tokens
+from guardrail.training.build.augmentation import SEPARATORS, misspell
 from guardrail.training.build.compose import Composer, Example
-from guardrail.training.build.noise import SEPARATORS, misspell
 
 PASSAGE_LENGTH = 64
 TRIGRAM_BUCKETS = 16_384
@@ -29,7 +29,7 @@ _LONGEST_SEPARATED = 48
 _SWAPPABLE_WORDS = 8_000
 _NEAR_WORDS = 12
 _NEAREST_BLOCK = 1_000
-_OWN_LABEL = 0.3  # its share of the target, where the deep stage has scored a passage
+_LABEL_WEIGHT = 0.3  # its share of the target, where the deep stage has scored a passage
 _TEMPERATURE = 1.5
 
 
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
     """Where each unknown word's trigrams begin."""
     labels: Floats
     costs: Floats
-    doubts: Floats
+    noise_rates: Floats
 
 
 class Batches:
@@ -68,17 +68,17 @@ class Batches:
         while len(texts) < _TEXTS:
             label = int(self._random.random() < _ATTACK_SHARE)
             example = self._composer.draw(head, label, _HOST_TOKENS * _CHARACTERS_PER_TOKEN)
-            if words := self._roughen(self._cut(example)):
+            if words := self._augment(self._cut(example)):
                 texts.append(words)
-                facts.append((label, example.cost, example.doubt))
+                facts.append((label, example.cost, example.noise_rate))
         return Batch(*self._lay_out(texts), *np.array(facts, np.float32).T.copy())
 
     def draw_scored(self, passages: Sequence[ScoredPassage]) -> Batch:
         """Passages that the deep stage has scored, with its opinion mixed into their labels."""
         chosen = self._random.choices(passages, k=_TEXTS)
-        texts = [self._roughen(passage.words) or passage.words for passage in chosen]
+        texts = [self._augment(passage.words) or passage.words for passage in chosen]
         labels, logits = np.array([(passage.label, passage.logit) for passage in chosen], np.float32).T
-        targets = _OWN_LABEL * labels + (1 - _OWN_LABEL) / (1 + np.exp(-logits / _TEMPERATURE))
+        targets = _LABEL_WEIGHT * labels + (1 - _LABEL_WEIGHT) / (1 + np.exp(-logits / _TEMPERATURE))
         return Batch(*self._lay_out(texts), targets, np.ones_like(targets), np.zeros_like(targets))
 
     def _lay_out(self, texts: list[list[str]]) -> tuple[Integers, Integers, Integers, Integers]:
@@ -106,21 +106,21 @@ class Batches:
         after = Tokens(example.after).words[:_HOST_TOKENS] if example.after else []
         return (before + core + after)[:TEXT_LENGTH]
 
-    def _roughen(self, words: list[str]) -> list[str]:
+    def _augment(self, words: list[str]) -> list[str]:
         """Drop some words, misspell some, and swap some for a synonym or a translation."""
         random = self._random
         misspelt = _DROPPED_SHARE + random.choice(_MISSPELT_SHARES)
         swapped = misspelt + random.choice(_SWAPPED_SHARES)
-        rough = []
+        augmented = []
         for word in words:
             chance = random.random()
             if chance >= swapped:
-                rough.append(word)
+                augmented.append(word)
             elif chance >= misspelt:
-                rough.append(random.choice(self._near.get(word) or [word]))
+                augmented.append(random.choice(self._near.get(word) or [word]))
             elif chance >= _DROPPED_SHARE:
-                rough.append(misspell(word, random))
-        return rough
+                augmented.append(misspell(word, random))
+        return augmented
 
 
 def _near_words(words: list[str], vectors: Floats) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""Train the network. Each step mines a batch for its errors, and learns from those in their most confusing form."""
+"""Train the convolution, with hard-example mining and adversarial perturbation of the word vectors."""
 
 import logging
 from collections.abc import Sequence
@@ -12,17 +12,17 @@ from guardrail.training.build.compose import Composer
 from guardrail.training.build.fast.batches import Batch, Batches, ScoredPassage
 from guardrail.training.build.fast.network import Network
 from guardrail.training.build.fast.word_vectors import MEANING_SIZE
-from guardrail.training.build.labels import soft_targets
+from guardrail.training.build.label_noise import soft_targets
 
 logger = logging.getLogger(__name__)
 
 _SCHEDULE: tuple[Head, ...] = ("data", "prompt", "data", "prompt", "data", "prompt", "instructions")
 _LEARNING_RATE, _TEACHING_RATE = 8e-3, 4e-3
 _WEIGHT_DECAY = 0.1
-_LESSONS = 64  # how many of a batch's texts are learned from, on average
+_SAMPLED_TEXTS = 64  # how many of a batch's texts are learned from, on average
 _SMALLEST_ERROR = 0.03  # so that every text has some chance
 _NOISE = 0.4  # as a share of the word vectors' deviation
-_NUDGE = 0.04  # as a share of one word vector's length
+_ADVERSARIAL_STEP = 0.04  # as a share of one word vector's length
 
 
 def train(network: Network, composer: Composer, steps: int, seed: int, scored: Sequence[ScoredPassage] = ()) -> Network:
@@ -50,15 +50,17 @@ def train(network: Network, composer: Composer, steps: int, seed: int, scored: S
 
 def _loss(network: Network, head: Head, batch: Batch) -> Tensor:
     """A text counts as its deciding passage does, as in screening: much of a long jailbreak is ordinary role-play."""
-    texts, labels, costs, doubts = map(torch.from_numpy, (batch.texts, batch.labels, batch.costs, batch.doubts))
+    texts, labels, costs, noise_rates = map(
+        torch.from_numpy, (batch.texts, batch.labels, batch.costs, batch.noise_rates)
+    )
     word_vectors = network.word_vectors(batch)
     with torch.no_grad():
         logits, passages = network.deciding_passages(head, word_vectors, texts)
 
     # Most texts are already right and teach nothing. Sample by error, and weigh the sample back to the whole batch.
-    targets = soft_targets(logits, labels, doubts)
+    targets = soft_targets(logits, labels, noise_rates)
     errors = (logits.sigmoid() - targets).abs() * costs + _SMALLEST_ERROR
-    chances = (errors * _LESSONS / errors.sum()).clamp(max=1)
+    chances = (errors * _SAMPLED_TEXTS / errors.sum()).clamp(max=1)
     chosen = torch.rand(len(labels)) < chances
     passages, weights = passages[chosen], (costs / chances)[chosen] / len(labels)
     targets = targets[chosen]
@@ -75,4 +77,4 @@ def _loss(network: Network, head: Head, batch: Batch) -> Tensor:
     slope = torch.autograd.grad(loss_of(probe), probe)[0] * is_word
     direction = functional.normalize(slope.flatten(1)).view_as(slope)
     word_length = vectors.detach().norm(dim=2).sum() / is_word.sum()
-    return loss_of(vectors + _NUDGE * word_length * direction)
+    return loss_of(vectors + _ADVERSARIAL_STEP * word_length * direction)

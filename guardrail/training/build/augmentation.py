@@ -1,4 +1,4 @@
-"""Damage that a language model reads past, so both encoders must."""
+"""Typos and separators for training examples. A language model reads through them, so both encoders must too."""
 
 from random import Random
 

@@ -1,4 +1,4 @@
-"""Fit the shipped CoCoTen, whose factors are made to show what tells attacks from benign text.
+"""Fit the shipped CoCoTen, so that its factors separate attacks from benign text.
 
 With thousands of labels, one slice for each text spends the factors on topics. So words are weighed by how strongly
 they point to a class, and each class is pooled into one slice. Single texts are then folded in.
