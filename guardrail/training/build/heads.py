@@ -41,7 +41,6 @@ BUDGETS: dict[Head, Budget] = {
 }
 GATE = -2 * MARGIN  # so that what stays under it is Safe, unless one token flips it
 _SVM_PENALTY = 0.02
-_CLASS_WEIGHTS = {0: 6.0, 1: 1.0}  # the direction must be right where false alarms are rare
 _FAST_SIZES, _DEEP_SIZES = (16, 32), (4, 8, 16)  # of PCA. Larger ones fit the noise of so few attacks.
 _FAST_SHARE = 0.8  # how much the fast stage's distance counts in the deep one's, beside the transformer's 1
 _SHOWN_TO_COCOTEN = 0.15  # of ordinary traffic, the highest: the typical text does not pay for it
@@ -104,7 +103,7 @@ def _fit_deep(cascade: Cascade, encoder: DeepEncoder, texts: list[str], labels: 
 
 
 def _ldt(encoder: Encoder, sizes: tuple[int, ...], seed: int) -> LDT:
-    return LDT(encoder, sizes, _SVM_PENALTY, _CLASS_WEIGHTS, random_state=seed)
+    return LDT(encoder, sizes, _SVM_PENALTY, class_weight=None, random_state=seed)
 
 
 def _width(higher: float, lower: float) -> float:

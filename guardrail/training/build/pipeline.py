@@ -48,8 +48,7 @@ class Build:
         """Run whatever stages are left, and fit each head on `examples` texts composed from held-out rows."""
         transformer, pieces = export(self.deep(CYCLES)[0]), self._vocabulary.pieces
         seen, held_out = (
-            Composer([row for row in self.rows if row.held_out is side], pieces, self.seed, noisy=False)
-            for side in (False, True)
+            Composer([row for row in self.rows if row.held_out is side], pieces, self.seed) for side in (False, True)
         )
         return Model(
             {

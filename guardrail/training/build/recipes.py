@@ -12,7 +12,7 @@ class Recipe(NamedTuple):
     hosts: tuple[str, ...] = ()
     """What the core may be planted in. With none, it stands alone."""
     noisy: bool = False
-    """Whether much of it could be honest text. The encoders then get soft targets, and the SVMs do not see it."""
+    """Whether much of it could be honest text. The encoders then get soft targets, and fine-tuning leaves it out."""
     cost: float = 1.0
     """How much an error on it counts."""
 
