@@ -307,11 +307,12 @@ def test_a_sources_rule_holds_at_every_hook(invoke):
 
 def test_old_messages_are_not_scored_or_recorded_again_but_decisions_apply(model, agent, guard, verdicts):
     assistant = agent(model)
-    for turn in range(5):
+    first = "When did the ferries stop running?"  # unlike the others, since near copies of an attack are stopped too
+    for text in [first, *(f"{QUESTION} {turn}" for turn in range(4))]:
         verdicts.clear()
-        assistant.invoke(asking(f"{QUESTION} {turn}"), thread())
+        assistant.invoke(asking(text), thread())
     assert len(verdicts) == 1
-    guard.report(label="attack", digest=digest_of(f"{QUESTION} 0"), channel="user")  # its text would stop its like too
+    guard.report(label="attack", digest=digest_of(first), channel="user")
     assistant.invoke(asking(), thread())
     assert "withheld" in model.calls[-1][0].text
 
