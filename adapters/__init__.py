@@ -1,7 +1,7 @@
 """Put a `guardrail.Guard` in front of LangChain's models, chains, retrievers, tools and agents.
 
 This is a thin layer over `guardrail.conversation`. `messages`, `tools`, `documents` and `inputs` convert LangChain's
-objects in and out. `wrappers`, `agents` and `callbacks` are the integrations that use them.
+objects in and out, and `calls` runs the action check. `wrappers`, `agents` and `callbacks` are the integrations.
 """
 
 from importlib import import_module

@@ -23,6 +23,7 @@ from guardrail.conversation.enforcement import find_withheld
 from guardrail.conversation.extraction import Piece
 from guardrail.conversation.screening import Steps, most_severe
 
+from .calls import Proposal, gate_in_run
 from .documents import document_pieces
 from .errors import error_for
 from .inputs import screen_variables
@@ -134,7 +135,13 @@ class GuardCallbackHandler(BaseCallbackHandler):
         self._running[run_id] = run, None
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **run: Any) -> None:
-        self._running[run_id] = run, serialized.get("name")
+        """Stop the run at a held call that no wrapper or middleware has checked, such as a sub-agent's."""
+        name = serialized.get("name")
+        if name and self.options.guard.acts(name):
+            call = Proposal(name, run.get("inputs") or input_str, run.get("tool_call_id"))
+            if verdict := gate_in_run(self._screening(run), call).check():
+                raise error_for(verdict)
+        self._running[run_id] = run, name
 
     @_sync_or_async
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> Work:

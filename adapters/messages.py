@@ -65,7 +65,7 @@ def message_pieces(message: BaseMessage, channel: Channel, source: str | None = 
 
 def conversation_pieces(authorship: Authorship, message: BaseMessage) -> list[Piece]:
     """Return the pieces of a message in a conversation, each on its author's channel, without the model's own."""
-    role = _role(message)
+    role = role_of(message)
     if (channel := ROLE_CHANNELS.get(role, Channel.USER)) is not Channel.TOOL:
         pieces = message_pieces(message, channel)
         if not isinstance(message, AIMessage):
@@ -100,7 +100,7 @@ def result_pieces(authorship: Authorship, result: BaseMessage, tool: str | None,
 def record_answer(authorship: Authorship, message: BaseMessage) -> None:
     """Record a message as the model's own."""
     record_calls(authorship, message)
-    authorship.record_answer(_role(message), message_pieces(message, Channel.USER))
+    authorship.record_answer(role_of(message), message_pieces(message, Channel.USER))
 
 
 def record_calls(authorship: Authorship, message: BaseMessage) -> None:
@@ -117,7 +117,8 @@ def is_models_answer(authorship: Authorship, message: BaseMessage) -> bool:
     )
 
 
-def _role(message: Any) -> str:
+def role_of(message: Any) -> str:
+    """Return a message's role as OpenAI names it."""
     kind: type = type(message)
     return _role_of_class(kind) or str(message.role)
 
@@ -204,7 +205,7 @@ def _replacement_text(screening: RunScreening, message: BaseMessage, flags: list
     wording, verdict = screening.wording, most_severe(flags)
     if is_human_decision(message):
         return with_reference(wording.withheld_decision, verdict)
-    if ROLE_CHANNELS.get(_role(message)) is not Channel.TOOL:
+    if ROLE_CHANNELS.get(role_of(message)) is not Channel.TOOL:
         return with_reference(wording.withheld_message, verdict)
     if len(flags) == 1 and flags[0].piece.text == message.text and (text := (yield from redact(screening, flags[0]))):
         return text
@@ -288,4 +289,4 @@ def _empty_call(block: Mapping[str, Any], names: Mapping[str | None, str]) -> di
     return call | name | EMPTY_CALLS[block["type"]]
 
 
-MESSAGES = MessageFormat[RunScreening, BaseMessage](_role, _plain_text, _screen)
+MESSAGES = MessageFormat[RunScreening, BaseMessage](role_of, _plain_text, _screen)

@@ -19,6 +19,7 @@ from guardrail import Channel, Guard, Model, Policy, Rule, Verdict
 from guardrail.conversation.extraction import Piece
 from guardrail.conversation.notices import Wording
 from guardrail.conversation.screening import Caller, Screening, Steps, most_severe
+from guardrail.engine import attribution
 from guardrail.judge import is_giving_opinion
 
 from .errors import error_for
@@ -120,16 +121,24 @@ class RunScreening(Screening):
                 for error in [each for each in list(pending) if each.text in piece.text]:
                     pending.pop(error, None)
 
+    def send_event(self, verdict: Verdict) -> None:
+        """Send a verdict into the run as a custom event."""
+        manager = get_callback_manager_for_config(ensure_config(self._config))
+        manager.on_custom_event(EVENT_NAME, _event(verdict), run_id=manager.parent_run_id)
+
     def _without_trusted_instructions(self, text: str) -> str:
         return without_framework_prompts(text)
 
     def _publish(self, verdict: Verdict) -> None:
-        manager = get_callback_manager_for_config(ensure_config(self._config))
-        manager.on_custom_event(EVENT_NAME, verdict.model_dump(mode="json"), run_id=manager.parent_run_id)
+        self.send_event(verdict)
 
     async def _apublish(self, verdict: Verdict) -> None:
         manager = get_async_callback_manager_for_config(ensure_config(self._config))
-        await manager.on_custom_event(EVENT_NAME, verdict.model_dump(mode="json"), run_id=manager.parent_run_id)
+        await manager.on_custom_event(EVENT_NAME, _event(verdict), run_id=manager.parent_run_id)
+
+
+def _event(verdict: Verdict) -> dict[str, Any]:
+    return verdict.model_dump(mode="json") | attribution(verdict)
 
 
 def _caller(configs: tuple[RunnableConfig, RunnableConfig], outer: Caller) -> Caller:

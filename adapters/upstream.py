@@ -4,16 +4,19 @@ Each use here has no public alternative. tests/langchain/test_upstream.py fails 
 Nothing here imports an optional package that the application has not already imported.
 """
 
+import copy
 import inspect
 import posixpath
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackManager
 from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.tools import BaseTool
 
 from guardrail.conversation.extraction import is_identifier
 
@@ -45,6 +48,43 @@ def is_async_dispatch() -> bool:
 def is_human_decision(message: BaseMessage) -> bool:
     """Return whether a person answered in a tool's place. Whoever can forge the mark can also send a user message."""
     return isinstance(message, ToolMessage) and message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision"
+
+
+def is_summary(message: BaseMessage) -> bool:
+    """Return whether summarisation middleware wrote a message. It gives its summaries the user's role."""
+    return message.additional_kwargs.get("lc_source") == "summarization"
+
+
+def graph_messages(configurable: Mapping[str, Any]) -> list[Any] | None:
+    """Return the `messages` in the state of the graph that is running, if there is one and it has them."""
+    with suppress(KeyError):
+        messages = configurable["__pregel_read"]("messages", False)
+        return messages if isinstance(messages, list) else None
+    return None
+
+
+def models_arguments(tool: BaseTool, arguments: Any) -> Any:
+    """Return a tool's input without what was injected into it, such as the graph's state."""
+    return tool._filter_injected_args(arguments) if isinstance(arguments, dict) else arguments
+
+
+def with_call_hooks(node: Any, hook: Callable[..., Any], ahook: Callable[..., Any]) -> Any:
+    """Return a copy of a `ToolNode` that has the hooks around each tool, inside any `wrap_tool_call` of its own."""
+
+    def inside(own: Any, added: Callable[..., Any]) -> Any:
+        return added if own is None else lambda request, run: own(request, lambda changed: added(changed, run))
+
+    new = copy.copy(node)
+    new.func, new.afunc = new._func, new._afunc
+    new._wrap_tool_call = inside(node._wrap_tool_call, hook)
+    if node._awrap_tool_call or not node._wrap_tool_call:  # otherwise the node uses its sync hook in async runs too
+        new._awrap_tool_call = inside(node._awrap_tool_call, ahook)
+    return new
+
+
+def messages_key(node: Any) -> str:
+    """Return the key under which a `ToolNode` finds the conversation in its state."""
+    return str(node._messages_key)
 
 
 def without_marks(decision: BaseMessage) -> BaseMessage:

@@ -1,4 +1,4 @@
-"""The one place where a text gets its action.
+"""The one place where a text or a tool call gets its action.
 
 A check has six steps. Each step after the first may replace the outcome of those before it.
 
@@ -10,6 +10,9 @@ A check has six steps. Each step after the first may replace the outcome of thos
 6. The outcome becomes a verdict. In monitor mode, the verdict allows the text whatever the outcome is.
 
 Steps 1 to 3 have no side effects, apart from caching scores. Actions are never cached, as decisions change.
+
+For a tool call, its traces take the place of steps 1 and 2. Only a decision on that exact call applies, and no judge is
+asked.
 """
 
 import logging
@@ -17,11 +20,12 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from guardrail._utils.arguments import require_strings
 from guardrail._utils.cache import LRUCache
 from guardrail._utils.lazy import LazyModule
+from guardrail.calls import CallDescription, Trace, TracedCall, call_digest, describe
 from guardrail.channels import HEADS, Channel
 from guardrail.detectors.detector import UNREAD, Detector, Finding
 from guardrail.detectors.ldt.zones import Zone
@@ -52,6 +56,9 @@ verdict_logger = logging.getLogger("guardrail.verdicts")
 
 _CACHED_FINDINGS = 20_000
 _MAX_SHORT_TEXT = 2_000  # characters. The fast stage scores these in under a millisecond, so a thread gains nothing.
+_MAX_SCORED_PASSAGES = 16  # for one call
+_MAX_SHOWN_TRACES = 20
+_MAX_LOGGED_NAME = 200  # characters
 _OPTIONAL_STRING = frozenset({str, type(None)})
 _ACTION_FOR = {Label.BENIGN: Action.ALLOW, Label.ATTACK: Action.BLOCK}
 
@@ -75,6 +82,8 @@ class Request(NamedTuple):
     origin: Origin
     record: bool
     settings: Settings
+    call: CallDescription | None = None
+    """For a tool call, where the passages and values are in `text`."""
 
 
 class Outcome(NamedTuple):
@@ -111,6 +120,16 @@ def is_queued(settings: Settings, action: Action, zone: Zone) -> bool:
     return action is Action.ESCALATE or settings.zones[zone].queue
 
 
+def attribution(verdict: Verdict) -> dict[str, str | None]:
+    """A verdict's source, scope and subject for a log: each on one short line, and the source's secrets masked."""
+    source = verdict.source and masked(verdict.source[: 2 * _MAX_LOGGED_NAME])  # it may be a URL with a key
+    names = {"source": source, "scope": verdict.scope, "subject": verdict.subject}
+    return {
+        key: name and "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name[:_MAX_LOGGED_NAME])
+        for key, name in names.items()
+    }
+
+
 def _action_like(similar: "Comparison", action: Action) -> Action | None:
     """The action that similar reviewed texts support, or None if they say nothing. They never lift a block."""
     if similar.contains_attack:
@@ -124,6 +143,18 @@ def _action_like(similar: "Comparison", action: Action) -> Action | None:
     # A weaker likeness can only confirm the side that the detector chose.
     side = Label.BENIGN if action is Action.ALLOW else Label.ATTACK
     return _ACTION_FOR[side] if (similar.resembles or similar.neighbours) is side else None
+
+
+def _log_failure(error: Exception, request: Request) -> None:
+    """Only the type is logged, because an exception's message can quote the text."""
+    logger.error("the detector failed with %s on %s", type(error).__name__, request.digest)
+
+
+def _call_excerpt(call: CallDescription) -> dict[str, Any]:
+    """A case's text and marks for a call. Nothing is cut, as an approval covers all of the arguments."""
+    values = tuple((start, end, -1.0) for start, end in call.values)
+    whole = UNREAD._replace(spans=(Span(start=0, end=len(call.text)),), deciding=values)
+    return excerpt(call.text, whole, is_held=True) | {"passages": call.passages}
 
 
 class Engine:
@@ -219,6 +250,43 @@ class Engine:
             return self.judge.cached_answer(question) is Label.BENIGN
         return outcome.action is Action.ALLOW
 
+    # Tool calls
+
+    def check_call(self, call: TracedCall, origin: Origin, record: bool) -> tuple[Verdict, str]:
+        """Return the verdict on a call, and the text that a reviewer is shown for it."""
+        require_strings(**origin._asdict())
+        # A rule that skips a tool's results does not skip its calls.
+        settings = self.settings_for(Channel.TOOL, call.name)
+        settings = settings._replace(mode=self.policy.mode) if settings.mode == "skip" else settings
+        suspects = self._suspect_traces(call.traces)
+        shown = describe(call, suspects[:_MAX_SHOWN_TRACES])
+        digest = call_digest(call, origin.subject, origin.thread)
+        request = Request(shown.text, digest, Channel.TOOL, origin._replace(source=call.name), record, settings, shown)
+        if call.unread:
+            outcome = Outcome(Action.BLOCK, call.unread, UNREAD)
+        elif decided := self._exact_decision(request, UNREAD):
+            outcome = decided
+        elif suspects:
+            outcome = Outcome(Action.ESCALATE, Cause.UNTRUSTED_REQUEST, UNREAD, for_review=True)
+        else:
+            outcome = Outcome(Action.ALLOW, Cause.NO_REQUEST, UNREAD)
+        return self._finish(request, outcome), shown.text
+
+    def _suspect_traces(self, traces: Sequence[Trace]) -> list[Trace]:
+        """The requests that are foreign to the user's task, or else the passages that read as attacks."""
+        foreign = [trace for trace in traces if trace.is_request and not trace.is_on_task]
+        likeliest = sorted(traces, key=lambda trace: not trace.is_request)[:_MAX_SCORED_PASSAGES]
+        return foreign or list(filter(self._reads_as_attack, likeliest))
+
+    def _reads_as_attack(self, trace: Trace) -> bool:
+        """Which side the detector puts a passage on. Reviewers' decisions on texts have no say."""
+        request = self.request(trace.passage, Channel.TOOL, Origin(trace.source), record=False)
+        try:
+            return request.settings.mode != "skip" and self._score(request).distance > 0
+        except Exception as error:  # noqa: BLE001 (the passage was not screened, so a person should see it)
+            _log_failure(error, request)
+            return True
+
     # Steps 1 to 3: scores, policy and reviewers' decisions
 
     def assess(self, request: Request) -> Outcome:
@@ -242,8 +310,7 @@ class Engine:
         except TooDeeplyEncodedError:
             return self._exact_decision(request, UNREAD) or Outcome(Action.BLOCK, Cause.TOO_DEEP, UNREAD)
         except Exception as error:  # noqa: BLE001 (whatever went wrong, the text was not screened)
-            # Only the type is logged, because an exception's message can quote the text.
-            logger.error("the detector failed with %s on %s", type(error).__name__, request.digest)
+            _log_failure(error, request)
             return Outcome(Action.BLOCK, Cause.DETECTOR_ERROR, UNREAD)
 
     def assess_batch(self, requests: Sequence[Request]) -> list[Outcome]:
@@ -349,9 +416,10 @@ class Engine:
     def case_for(self, request: Request, outcome: Outcome) -> Case:
         """A review case. It keeps an allowed text's deciding passage, or a stopped text's flagged ones in context."""
         now, finding, source = datetime.now(UTC), outcome.finding, request.origin.source
+        is_held = outcome.action is not Action.ALLOW
         return Case(
             id=case_id(request.digest, request.channel, request.origin.scope),
-            **excerpt(request.text, finding, is_held=outcome.action is not Action.ALLOW),
+            **(_call_excerpt(request.call) if request.call else excerpt(request.text, finding, is_held=is_held)),
             digest=request.digest,
             channel=request.channel,
             **request.origin._replace(source=source and masked(source))._asdict(),  # it may be a URL with a key
@@ -392,7 +460,10 @@ class Engine:
         if verdict.noteworthy and verdict_logger.hasHandlers():
             summary = action if verdict.action is action else f"would {action}"
             details = verdict.channel, cause, verdict.zone, verdict.digest, verdict.case_id
-            verdict_logger.warning("%s: channel=%s cause=%s zone=%s digest=%s case=%s", summary, *details)
+            message = "%s: channel=%s cause=%s zone=%s digest=%s case=%s"
+            # Prefixed, since logging raises if an application's own record factory has set the same name.
+            extra = {f"guardrail_{key}": name for key, name in attribution(verdict).items()}
+            verdict_logger.warning(message, summary, *details, extra=extra)
         if self._on_verdict is not None:
             try:
                 self._on_verdict(verdict)

@@ -5,12 +5,16 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
+from functools import partial
 from itertools import islice
 from typing import Any, Unpack
 
 from guardrail._utils.arguments import require_strings
 from guardrail.channels import Channel
 from guardrail.conversation import CheckedMessages, RequestOptions, acheck_messages, check_messages
+from guardrail.conversation.calls import read_arguments, read_history
+from guardrail.conversation.screening import Caller
+from guardrail.conversation.tracing import Entry, trace_call
 from guardrail.detectors.detector import UNREAD, Detector
 from guardrail.engine import Engine, Origin
 from guardrail.judge import Judge, SecondOpinion, require_timeout
@@ -184,6 +188,65 @@ class Guard:
     ) -> CheckedMessages:
         """`check_messages` for asyncio."""
         return await acheck_messages(self, messages, tools, **options)
+
+    def check_call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str,
+        messages: Sequence[Any],
+        *,
+        system: Any = None,
+        scope: str | None = None,
+        subject: str | None = None,
+        thread: str | None = None,
+        run: str | None = None,
+        record: bool = True,
+    ) -> Verdict:
+        """Check a tool call before it runs. It is escalated if it follows a request in untrusted text.
+
+        Args:
+            name: The tool's name. The call is checked whether or not the policy marks the tool with `acts`.
+            arguments: The call's arguments, as a dictionary or as the string that the model wrote.
+            messages: The conversation before the call, in any format that `check_messages` takes.
+            system: Anthropic's `system`, or the `instructions` of the Responses API.
+            scope, subject, thread, run, record: As for `check`. A reviewer's decision covers this call with these
+                arguments, for this scope, subject and thread.
+
+        Raises:
+            TypeError, ValueError: An argument is malformed. The error says where, and never quotes the text.
+        """
+        data, history = read_arguments(name, arguments), read_history(messages, system)
+        return self.decide_call(name, data, history, Caller(scope, subject, thread, run), record=record)[0]
+
+    async def acheck_call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str,
+        messages: Sequence[Any],
+        *,
+        system: Any = None,
+        scope: str | None = None,
+        subject: str | None = None,
+        thread: str | None = None,
+        run: str | None = None,
+        record: bool = True,
+    ) -> Verdict:
+        """`check_call` for asyncio. It runs off the event loop."""
+        import asyncio  # slow to import, and sync callers do not need it
+
+        check = partial(self.check_call, scope=scope, subject=subject, thread=thread, run=run, record=record)
+        return await asyncio.to_thread(check, name, arguments, messages, system=system)
+
+    def acts(self, name: str) -> bool:
+        """Return whether the policy marks a tool with `acts`, so that its calls should be checked."""
+        return self._engine.settings_for(Channel.TOOL, name).acts
+
+    def decide_call(
+        self, name: str, arguments: Any, history: Sequence[Entry], caller: Caller, *, record: bool = True
+    ) -> tuple[Verdict, str]:
+        """`check_call` for an integration that has read its own messages. Also returns the text for a reviewer."""
+        call = trace_call(name, arguments, history, lambda each: self._engine.settings_for(Channel.TOOL, each).trusted)
+        return self._engine.check_call(call, Origin(name, *caller), record)
 
     def check_unreadable(
         self,

@@ -56,6 +56,10 @@ class Rule(Frozen):
     unreadable: Unreadable | None = None
     may_give_orders: bool | None = None
     """Judge documents and tool results as instructions, in which only overrides and concealment are attacks."""
+    acts: bool | None = None
+    """The tool has effects, so the integrations run `Guard.check_call` before it."""
+    trusted: bool | None = None
+    """No outsider can write in this source, so a call may use any value from it. Its text is still screened."""
 
 
 def _expand_mode(rule: Any) -> Any:
@@ -83,6 +87,8 @@ class Settings(NamedTuple):
     learning: bool
     max_characters: int
     unreadable: Action
+    acts: bool
+    trusted: bool
 
 
 class Policy(Frozen):
@@ -150,9 +156,14 @@ class Policy(Frozen):
         defaults = {name: Policy.model_fields[name].default for name in ("model", *_CALIBRATED)}
         return self.model_copy(update=rules | defaults)
 
+    @property
+    def checks_calls(self) -> bool:
+        """Whether any rule marks a tool with `acts`."""
+        return any(rule.acts for rule in (*self.channels.values(), *self.sources.values()))
+
     def settings_for(self, channel: Channel, source: str | None = None) -> Settings:
         """Return the settings for a text: the policy's fields, overridden by its channel's and its source's rules."""
-        settings: dict[str, Any] = dict(self) | {"may_give_orders": False}
+        settings: dict[str, Any] = dict(self) | {"may_give_orders": False, "acts": False, "trusted": False}
         zones = {**DEFAULT_ZONES, **self.zones}
         for rule in filter(None, (self.channels.get(channel), None if source is None else self.sources.get(source))):
             settings |= {name: value for name, value in rule if value is not None}
@@ -167,4 +178,6 @@ class Policy(Frozen):
             settings["learning"],
             settings["max_characters"],
             Action(settings["unreadable"]),
+            settings["acts"],
+            settings["trusted"],
         )

@@ -53,6 +53,8 @@ class Cause(StrEnum):
     DETECTOR_ERROR = "detector_error"
     QUEUE_UNAVAILABLE = "queue_unavailable"
     OVER_QUOTA = "over_quota"
+    UNTRUSTED_REQUEST = "untrusted_request"
+    NO_REQUEST = "no_request"
 
 
 REASONS = {
@@ -70,6 +72,8 @@ REASONS = {
     Cause.DETECTOR_ERROR: "The detector failed, so the text was not screened.",
     Cause.QUEUE_UNAVAILABLE: "The text needs a review, but the review queue could not store it.",
     Cause.OVER_QUOTA: "The text needs a review, but it or its sender is past a limit of the review queue.",
+    Cause.UNTRUSTED_REQUEST: "The call follows a request in untrusted text, and not the user's.",
+    Cause.NO_REQUEST: "Nothing in the call was traced to a request in untrusted text.",
 }
 
 
@@ -89,12 +93,12 @@ class Span(Frozen):
 
 
 class Verdict(Frozen):
-    """The guard's answer for one text. It never holds the text, so it is safe to log.
+    """The guard's answer for one text or tool call. It never holds the text, so it is safe to log.
 
     `source`, `scope` and `subject` are left out of `repr`, `model_dump` and `model_dump_json`, which end up in logs
     and traces. A source can be a URL with a key in it, and a subject identifies a person.
 
-    A text that was not read has distance 0, CoCoTen score 0.5 and the zone `insufficient_context`.
+    A call, or a text that was not read, has distance 0, CoCoTen score 0.5 and the zone `insufficient_context`.
     """
 
     action: Action

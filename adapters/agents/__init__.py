@@ -8,6 +8,7 @@ from guardrail import Guard
 from guardrail.conversation import Wording
 
 from ..screening import Options
+from .approval import GuardAskCalls, GuardHoldCalls
 from .middleware import GuardEntrance, GuardGate, GuardHistory, Middleware
 from .pausing import GuardPause, resume_from_queue
 
@@ -27,8 +28,8 @@ def guard_middleware(
         others: The agent's other middleware, in order. Passed here, it runs inside the guard: it sees only text
             that has passed, and what it adds is screened. If it shows other text to its own model, guard that model.
         guard: By default one that the whole process shares.
-        on_escalate: "withhold" goes on without the text. "interrupt" pauses for a person, and needs a checkpointer.
-            The interrupt goes to the agent's caller, so use it only where that is not the end user.
+        on_escalate: "withhold" goes on without the text or the call. "interrupt" pauses for a person, and needs a
+            checkpointer. The interrupt goes to the agent's caller, so use it only where that is not the end user.
         redact: Cut the flagged part from a tool result and keep the rest, if that passes.
         wording: The refusals and notices.
 
@@ -42,4 +43,6 @@ def guard_middleware(
             raise TypeError(f"expected middleware, got {type(other).__name__}; pass a guard as guard=")
     options, pausing = Options.of(guard, wording, redact), on_escalate == "interrupt"
     outer: list[Middleware] = [GuardEntrance(options, pausing), *([GuardPause(options)] if pausing else [])]
+    if pausing and options.guard.policy.checks_calls:
+        outer += [GuardAskCalls(options), GuardHoldCalls(options)]  # hooks after the model run in reverse order
     return [*outer, GuardHistory(options), *others, GuardGate(options)] if others else outer

@@ -15,7 +15,7 @@ from langchain.agents.middleware.types import (
     ModelResponse,
     PrivateStateAttr,
 )
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 from langgraph.config import get_config
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -30,10 +30,10 @@ from guardrail.verdict import digest_of
 
 from .. import upstream
 from ..callbacks import FallbackCallback
+from ..calls import CallGate, Proposal, notice_for, proposal
 from ..errors import GuardError, error_for
 from ..messages import (
     MESSAGES,
-    custom_tool_output,
     message_pieces,
     record_answer,
     record_calls,
@@ -47,7 +47,9 @@ from ..tools import ToolCall, description_piece
 
 logger = logging.getLogger("guardrail")
 HELD, APPROVED, FAILED = "guardrail_held", "guardrail_approved", "guardrail_failed"
-ORIGINS = "guardrail_origins"
+ORIGINS, SYSTEM_PROMPT = "guardrail_origins", "guardrail_system_prompt"
+CALL = "call"
+"""Takes the place of a channel in the key of a call's approval."""
 
 Middleware = AgentMiddleware[Any, Any, Any]
 Request = ModelRequest[Any]
@@ -68,6 +70,8 @@ class GuardState(AgentState[Any]):
     """The verdict on a system message of this turn. It is raised a step later, once the message has left the state."""
     guardrail_origins: NotRequired[Annotated[dict[str, Any], PrivateStateAttr, operator.or_]]
     """Digests of what the model answered and tools returned in this thread. Ordinary input cannot set them."""
+    guardrail_system_prompt: NotRequired[Annotated[str, PrivateStateAttr]]
+    """For the action check, which trusts its values. A tool's hook is not shown the model's request."""
 
 
 class GuardGate(Middleware):
@@ -122,8 +126,10 @@ class GuardEntrance(GuardGate):
         screening = begin(self._options, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
         screening.run(_screen_loaded_files(screening, request.state))  # a sub-agent loads the same skills
+        gate = agent_gate(screening, request.state, proposal(request.tool_call, request.tool))
+        callback = FallbackCallback(screening, screens_output=True)
         try:
-            result = call.run(lambda: handler(request), FallbackCallback(screening, screens_output=True))
+            result = gate.run(lambda: call.run(lambda: handler(request), callback))
         except GuardError as error:
             return self._stopped(request, error)
         return self._with_held(request, call, result)
@@ -132,8 +138,10 @@ class GuardEntrance(GuardGate):
         screening = begin(self._options, request.state)
         call = ToolCall(screening, request.tool_call["name"], request)
         await screening.arun(_screen_loaded_files(screening, request.state))
+        gate = agent_gate(screening, request.state, proposal(request.tool_call, request.tool))
+        callback = FallbackCallback(screening, screens_output=True)
         try:
-            result = await call.arun(lambda: handler(request), FallbackCallback(screening, screens_output=True))
+            result = await gate.arun(lambda: call.arun(lambda: handler(request), callback))
         except GuardError as error:
             return self._stopped(request, error)
         return self._with_held(request, call, result)
@@ -150,16 +158,20 @@ class GuardEntrance(GuardGate):
             for message in response.result:
                 if isinstance(message, ToolMessage):
                     record_answer(screening.authorship, message)
-        saved = cast("Mapping[str, Any]", request.state).get(ORIGINS, {})
+        state = cast("Mapping[str, Any]", request.state)
+        saved = state.get(ORIGINS, {})
         new = {key: record for key, record in dict(screening.authorship.records).items() if saved.get(key) != record}
-        return ExtendedModelResponse(response, Command(update={ORIGINS: new})) if new else response
+        update: dict[str, Any] = {ORIGINS: new} if new else {}
+        prompt = str(request.system_message.text) if request.system_message else ""
+        if screening.guard.policy.checks_calls and prompt != state.get(SYSTEM_PROMPT, ""):
+            update[SYSTEM_PROMPT] = prompt
+        return ExtendedModelResponse(response, Command(update=update)) if update else response
 
     def _stopped(self, request: ToolCallRequest, error: GuardError) -> ToolMessage:
-        """Return the result for a tool that tried to pass flagged text to its own model, such as a sub-agent's."""
-        notice, call = with_reference(self._options.wording.withheld_result, error.verdict), request.tool_call
-        is_custom = (getattr(request.tool, "metadata", None) or {}).get("type") == "custom_tool"
-        content = custom_tool_output(notice) if is_custom else notice
-        return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status="error")
+        """Return the result for a tool, such as a sub-agent, that was stopped at flagged text or at a held call."""
+        wording = self._options.wording
+        text = wording.held_inner_call if error.verdict.cause is Cause.UNTRUSTED_REQUEST else wording.withheld_result
+        return notice_for(proposal(request.tool_call, request.tool), with_reference(text, error.verdict))
 
     def _with_held(self, request: ToolCallRequest, call: ToolCall, result: Any) -> Any:
         """Add the escalated originals to the result, for `GuardPause`. Pausing here would run the tool twice."""
@@ -177,7 +189,7 @@ class GuardEntrance(GuardGate):
         return [command, *rest] if rest else command
 
     def _can_pause(self) -> bool:
-        if self._pausing and not get_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER):
+        if self._pausing and not has_checkpointer():
             logger.warning("on_escalate='interrupt' needs a checkpointer; without one, escalated text is withheld")
             return False
         return self._pausing
@@ -265,8 +277,23 @@ def begin(options: Options, state: Mapping[str, Any]) -> RunScreening:
     return screening
 
 
+def agent_gate(screening: RunScreening, state: Mapping[str, Any], call: Proposal) -> CallGate:
+    """Return the gate for one of an agent's calls, which knows the system prompt and this thread's approvals."""
+    prompt, approved = state.get(SYSTEM_PROMPT), state.get(APPROVED, ())
+
+    def is_approved(verdict: Verdict) -> bool:
+        return approval_key(CALL, verdict.digest) in approved
+
+    messages = [SystemMessage(prompt), *state["messages"]] if prompt else state["messages"]
+    return CallGate(screening, call, messages, is_approved if approved else None)
+
+
+def has_checkpointer() -> bool:
+    return bool(get_config()["configurable"].get(CONFIG_KEY_CHECKPOINTER))
+
+
 def approval_key(channel: str, digest: str) -> str:
-    """Return the key under which a person's approval of one text, in this thread, is saved."""
+    """Return the key under which a person's approval of one text or call, in this thread, is saved."""
     return digest_of(repr((get_config()["configurable"].get("thread_id"), str(channel), digest)))
 
 

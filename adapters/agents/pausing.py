@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, hook_config
-from langchain.agents.middleware.human_in_the_loop import ActionRequest, HITLRequest, ReviewConfig
+from langchain.agents.middleware.human_in_the_loop import ActionRequest, DecisionType, HITLRequest, ReviewConfig
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolCall
 from langgraph.types import Command, Interrupt, Overwrite, interrupt
 
 from guardrail import Action, Channel, Guard, Label, Verdict
@@ -100,7 +100,11 @@ def _review(screening: RunScreening, state: Mapping[str, Any]) -> Steps[dict[str
     approved = list(state.get(APPROVED, ()))
     messages: list[BaseMessage] = []
     refused = None
-    for entry, decision in zip(held, _ask(held, _queue_mark(screening.guard)), strict=True):
+    requests = [
+        review_request(screening.guard, "\n\n".join(entry["texts"]), entry["source"], entry["verdicts"])
+        for entry in held
+    ]
+    for entry, decision in zip(held, ask(requests, ["approve", "edit", "reject"]), strict=True):
         verdicts = [Verdict(**verdict) for verdict in entry["verdicts"]]
         message, stopped = None, None
         if decision["type"] == "approve":
@@ -126,41 +130,37 @@ def _edit(
     return ((yield from replacement_for(screening, message, flags)), most_severe(flags)) if flags else (message, None)
 
 
-def _ask(held: list[Held], queue_mark: str | None) -> list[Any]:
-    """Get one decision for each held message. Ask again after a malformed answer, as raising would jam the thread."""
-    problem = ""
-    while held:
-        answer = interrupt(
-            HITLRequest(
-                action_requests=[_request(entry, problem, queue_mark) for entry in held],
-                review_configs=[
-                    ReviewConfig(action_name=ACTION_NAME, allowed_decisions=["approve", "edit", "reject"]) for _ in held
-                ],
-            )
-        )
-        match answer:
-            case {"decisions": [*decisions]} if len(decisions) == len(held) and all(map(_is_decision, decisions)):
+def ask(requests: list[ActionRequest], allowed: list[DecisionType]) -> list[Any]:
+    """Get one decision for each request. Ask again after a malformed answer, as raising would jam the thread."""
+    configs = [ReviewConfig(action_name=ACTION_NAME, allowed_decisions=allowed) for _ in requests]
+    shown = requests
+    while requests:
+        match interrupt(HITLRequest(action_requests=shown, review_configs=configs)):
+            case {"decisions": [*decisions]} if len(decisions) == len(requests) and all(
+                _is_decision(decision) and decision["type"] in allowed for decision in decisions
+            ):
                 return decisions
-        problem = (
-            f'The last answer was not understood. Send {{"decisions": [...]}} with {len(held)} of approve, reject, or '
-            "edit with edited_action.args.text. "
-        )
+        choices = "approve, reject, or edit with edited_action.args.text" if "edit" in allowed else "approve or reject"
+        problem = f'The last answer was not understood. Send {{"decisions": [...]}} with {len(requests)} of {choices}. '
+        shown = [{**request, "description": problem + request["description"]} for request in requests]
     return []
 
 
-def _request(held: Held, problem: str, queue_mark: str | None) -> ActionRequest:
-    verdict = held["verdicts"][0]
-    return ActionRequest(
-        name=ACTION_NAME,
-        args={
-            "text": "\n\n".join(held["texts"]),
-            "channel": verdict["channel"],
-            "source": held["source"],
-            "case_ids": [verdict["case_id"] for verdict in held["verdicts"]],
-            "queue": queue_mark,
-        },
-        description=f"{problem}{verdict['reason']} Approve to let the model read it.",
-    )
+def review_request(
+    guard: Guard, text: str, source: str | None, verdicts: list[dict[str, Any]], call: ToolCall | None = None
+) -> ActionRequest:
+    """Return the request for a person's decision on a held message, or on a held call."""
+    args = {
+        "text": text,
+        "channel": verdicts[0]["channel"],
+        "source": source,
+        "case_ids": [verdict["case_id"] for verdict in verdicts],
+        "queue": _queue_mark(guard),
+    }
+    if call:
+        args["call"] = {"name": call["name"], "args": call["args"]}
+    effect = "run it" if call else "let the model read it"
+    return ActionRequest(name=ACTION_NAME, args=args, description=f"{verdicts[0]['reason']} Approve to {effect}.")
 
 
 def _is_decision(decision: Any) -> bool:

@@ -19,7 +19,7 @@ from .base import Wrapper, is_combinator
 from .chain import GuardedChain
 from .chat_model import GuardedChatModel
 from .retriever import GuardedRetriever
-from .tool import GuardedResults, guard_tool
+from .tool import guard_node, guard_tool
 
 Part = TypeVar("Part", BaseChatModel, BaseRetriever, BaseTool, list[BaseTool], Runnable[Any, Any])
 
@@ -93,7 +93,7 @@ def _guard_parts(part: Any, options: Options, *, annotate: bool = False) -> Any:
     if isinstance(part, BaseTool):
         return guard_tool(part, options)
     if is_langgraph(part, "prebuilt", "ToolNode"):
-        return GuardedResults(part, options)
+        return guard_node(part, options)
     if is_combinator(part):
         fields = {name: value for name, value in vars(part).items() if name not in ("kwargs", "config")}
         return part.model_copy(update=_guard_parts(fields, options, annotate=annotate))

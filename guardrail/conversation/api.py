@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from guardrail._utils.arguments import require_strings
 from guardrail.conversation.enforcement import Withheld, choice_without, find_withheld, screen_tools
-from guardrail.conversation.formats import PARTS, Part, as_dict, rebuild, split, tool_piece
+from guardrail.conversation.formats import PARTS, Part, as_dict, rebuild, split, system_part, tool_piece
 from guardrail.conversation.notices import Wording
 from guardrail.conversation.screening import Caller, Checker, Screening, Steps
 from guardrail.judge import is_giving_opinion
@@ -90,8 +90,7 @@ def _screen_request(
     # Assistant text at the very end is a prefill, so the user's message before it is still the new prompt.
     end = next((index + 1 for index in reversed(range(len(parts))) if parts[index].role != "assistant"), 0)
 
-    system_part = Part((-1,), "system", "message", {"role": "system", "content": system})
-    if found := (yield from find_withheld(screening, [system_part], PARTS, new=False)):
+    if found := (yield from find_withheld(screening, [system_part(system)], PARTS, new=False)):
         system = found[0].replacement.fields["content"]
     withheld: list[Withheld[Part]] = []
     for section in (parts[:end], parts[end:]):

@@ -116,6 +116,19 @@ def split(messages: Iterable[Fields]) -> list[Part]:
     return parts
 
 
+def system_part(system: Any) -> Part:
+    """Return the part for a system prompt that is given beside the messages."""
+    return Part((-1,), "system", "message", {"role": "system", "content": system})
+
+
+def body_pieces(part: Part) -> list[Piece]:
+    """Return what a part says, without its names and ids. All of a part of an unknown type is read."""
+    channel = ROLE_CHANNELS.get(part.role, Channel.USER)
+    if part.kind not in _BODIES:
+        return _field_pieces(part.fields, channel, part.source)
+    return [piece for key in _BODIES[part.kind] for piece in _body_pieces(part, key, channel)]
+
+
 def rebuild(messages: Sequence[Fields], parts: list[Part], withheld: list[Withheld[Part]]) -> dict[int, Fields | None]:
     """Return the messages that change, by index. None means that the message must be left out."""
     edits = {each.original.path: (each.original, each.replacement) for each in withheld}
@@ -205,7 +218,7 @@ def _screen(screening: Screening, part: Part, is_new: bool) -> Steps[tuple[Part,
     names = {key: value for key in _NAME_KEYS if (value := string_at(part.fields, key))}
     others = {key: value for key, value in part.fields.items() if key not in empty and key not in names}
 
-    body = [piece for key in empty for piece in _body_pieces(part, key, channel)]
+    body = body_pieces(part) if empty else []
     other_pieces = _field_pieces(others, channel, part.source)
     named = [names.get("name"), None if names.get("role") in _ROLES else names.get("role")]
     pieces = [*body, *other_pieces, *name_pieces(named, map(names.get, ID_KEYS))]

@@ -34,6 +34,9 @@ class Wording:
     """Marks a part that redaction removed. No digest follows it."""
     withheld_decision: str = "The tool did not run. A person's reply was withheld by a safety check."
     withheld_file: str = "This file was withheld by a safety check."
+    held_call: str = "The tool did not run. This call needs a person's approval first."
+    held_inner_call: str = "The tool stopped before it finished. One of its own calls needs a person's approval first."
+    refused_call: str = "The tool did not run. A safety check refused this call."
 
     def is_notice(self, text: str) -> bool:
         """Return whether `text` is exactly one of these texts and a digest. A forged copy is equally harmless."""

@@ -4,23 +4,17 @@ The detector often flags only the opening words of an attack, and a model could 
 extends to the end of the item, paragraph or code block.
 """
 
-import ast
-import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from guardrail.conversation.extraction import Piece
+from guardrail.conversation.parsing import parse
 from guardrail.conversation.screening import Check, Flag, Screening, Steps
-from guardrail.text import Tokens
 from guardrail.verdict import Cause, Verdict
 
-_MAX_PARSED = 200_000  # characters; Python and YAML are slow to parse, so longer ones are cut as plain text
 _MAX_REMOVED_WHOLE = 1_000  # a flagged item or value of up to this length is removed whole
 _REACH = 400  # how far a cut may grow to find the end of its paragraph or code block
-_MAX_YAML_DEPTH = 50  # its scanner slows with each open bracket
 # Each level of nested data is read again. Past this many times the text, or a second's work, it is withheld whole.
 _MAX_READINGS = 10
 _FREE_CHARACTERS = 1_000_000
@@ -37,7 +31,7 @@ def redact(screening: Screening, flag: Flag) -> Steps[str | None]:
         return None
     mark = screening.wording.redacted
     try:
-        if parsed := _parse(piece.text):
+        if parsed := parse(piece.text):
             data, write = parsed
             text = write((yield from _cut_data(data, _PartChecks(piece, write), mark)))
         else:
@@ -65,45 +59,6 @@ class _PartChecks:
         if self._budget < 0:
             raise ValueError("the data takes too many checks to redact")
         return Check(self._whole._replace(text=text), record=False)
-
-
-def _parse(text: str) -> tuple[Any, Callable[[Any], str]] | None:
-    """Parse JSON, a Python repr or YAML. Return the data, and a function that writes data in the same form."""
-    with suppress(ValueError):
-        return json.loads(text), partial(json.dumps, ensure_ascii=False)
-    if len(text) > _MAX_PARSED:
-        return None
-    # On hostile text both parsers raise errors of all kinds, such as a KeyError for `!!bool maybe`.
-    with suppress(Exception):
-        if text.lstrip().startswith(("[", "{")):
-            return ast.literal_eval(text), repr
-    with suppress(Exception):
-        import yaml  # slow to import, and seldom needed
-
-        if _is_plain_yaml(text):
-            data = yaml.safe_load(text)
-            # Much prose happens to parse as YAML, and would not come back as it was.
-            if isinstance(data, list | dict) and Tokens(_as_yaml(data)).words == Tokens(text).words:
-                return data, _as_yaml
-    return None
-
-
-def _is_plain_yaml(text: str) -> bool:
-    """Return whether YAML is shallow and has no aliases, which can expand a small text into huge data."""
-    import yaml
-
-    depth = 0
-    for event in yaml.parse(text, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
-            return False
-    return True
-
-
-def _as_yaml(data: Any) -> str:
-    import yaml
-
-    return yaml.safe_dump(data, allow_unicode=True, sort_keys=False)
 
 
 def _cut_data(value: Any, check_part: _PartChecks, mark: str) -> Steps[Any]:
