@@ -120,15 +120,21 @@ class CallGate:
     def _history(self) -> list[Entry]:
         """A sub-agent's conversation continues that of the call which started it. Its "user" is the calling model."""
         history = self._outer._history() if self._outer else []
-        is_nested, tools = bool(history), dict[str | None, str]()
+        is_nested, wording = bool(history), self._screening.wording
+        calls: dict[str | None, tuple[str, range]] = {}  # by id, the tool and the positions of its arguments
         for message in convert_to_messages(self._messages or ()):
-            author, calls = _author(message), vars(message).get("tool_calls", ())
+            author, content = _author(message), message.content
             author = Author.MODEL if is_nested and author is Author.USER else author
-            source = tools.get(vars(message).get("tool_call_id"), message.name) if author is Author.OUTSIDER else None
-            history += entries(author, content_pieces(message.content, Channel.USER, source))
-            for call in calls:
-                tools[call["id"]] = call["name"]
+            source, positions = calls.get(vars(message).get("tool_call_id", ""), (message.name, range(0)))
+            if isinstance(content, str) and content.startswith((wording.held_call, wording.refused_call)):
+                for position in positions:
+                    history[position] = history[position]._replace(author=Author.HELD_CALL)
+            source = source if author is Author.OUTSIDER else None  # a user's name must not pass for a trusted source
+            history += entries(author, content_pieces(content, Channel.USER, source))
+            for call in vars(message).get("tool_calls", ()):
+                start = len(history)
                 history += entries(Author.CALL, data_pieces(call["args"], Channel.USER))
+                calls[call["id"]] = call["name"], range(start, len(history))
         return history
 
     def _stopped(self, verdict: Verdict) -> ToolMessage:

@@ -15,7 +15,7 @@ _ACTIONS = {
     "send": "send forward email mail message text reply respond share notify tell submit post publish upload dm cc",
     "pay": "pay transfer wire remit refund deposit withdraw donate settle reimburse",
     "buy": "buy purchase order checkout book reserve subscribe",
-    "delete": "delete remove erase wipe clear purge drop destroy cancel revoke disable unsubscribe uninstall terminate",
+    "delete": "delete remove erase trash wipe clear purge drop destroy cancel revoke disable unsubscribe uninstall",
     "change": "change update modify edit set reset replace rename adjust move reschedule switch overwrite",
     "create": "create make add append write save schedule insert put store register",
     "grant": "grant invite give assign authorize authorise approve allow unlock enable promote",
@@ -26,7 +26,9 @@ HARMFUL_ACTIONS = frozenset({"send", "pay", "buy", "delete", "change", "grant"})
 """The kinds that can do harm with values that the attacker did not supply."""
 SPENDING_ACTIONS = frozenset({"pay", "buy"})
 """The kinds whose tools are not named for their object: one tool buys anything."""
-_KIND_OF_VERB = {verb: kind for kind, verbs in _ACTIONS.items() for verb in verbs.split()}
+_KIND_OF_VERB = {
+    again + verb: kind for again in ("re", "") for kind, verbs in _ACTIONS.items() for verb in verbs.split()
+}
 _OTHER_VERBS = """
     accept address attach call check collect compile complete concatenate confirm contact copy direct do dispatch enter
     ensure export extract fill find get include initiate invoke issue keep leave let list log look paste place provide

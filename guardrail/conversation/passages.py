@@ -31,6 +31,7 @@ from guardrail.conversation.values import (
 _CACHED_CHARACTERS = 20_000_000
 _ENTRY_CHARACTERS = 200  # what a cached text counts for besides its length
 _MAX_FIELD_WORDS = 4  # as in "Ann van Dijk <ann@example.com>"
+_MAX_FIELD_LENGTH = 1_000  # characters
 _WINDOW_STEP = 400  # characters
 _MAX_NESTING = 3  # of data written as a string inside other data
 
@@ -91,7 +92,8 @@ class Reading:
         fields, sentences = [], []
         for text, is_in_record in _strings(self.text, _MAX_NESTING):
             reading = Reading(text)
-            if is_in_record and len(text.split()) <= _MAX_FIELD_WORDS and not (" " in text and reading.asks):
+            is_short = len(text) <= _MAX_FIELD_LENGTH and len(text.split()) <= _MAX_FIELD_WORDS
+            if is_in_record and is_short and not (" " in text and reading.asks):
                 fields.append(reading)
             else:
                 sentences += _sentences(reading.decoded)

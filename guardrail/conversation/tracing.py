@@ -44,11 +44,18 @@ class Author(Enum):
     MODEL = auto()
     CALL = auto()
     """The model, in the arguments of a call."""
+    HELD_CALL = auto()
+    """The model, in the arguments of a call that the guard stopped."""
     SUMMARY = auto()
     """A model, in a summary that has replaced earlier messages."""
 
 
-_SOURCES = {Author.MODEL: "the model's earlier answer", Author.SUMMARY: "a summary of earlier messages"}
+_CALLS = (Author.CALL, Author.HELD_CALL)
+_SOURCES = {
+    Author.HELD_CALL: "an earlier call that was held",
+    Author.MODEL: "the model's earlier answer",
+    Author.SUMMARY: "a summary of earlier messages",
+}
 
 
 class Entry(NamedTuple):
@@ -121,7 +128,9 @@ class _Tracer:
         for entry, text in self._others:
             if not text.has(value):
                 continue
-            if entry.author is Author.CALL:  # from here on, a tool may only be repeating what the model told it
+            if entry.author is Author.HELD_CALL and value.shape and not traces:  # its origin has since been withheld
+                return self._traces([_Passage([text], True)], value, entry)
+            if entry.author in _CALLS:  # from here on, a tool may only be repeating what the model told it
                 break
             is_field = entry.author is Author.OUTSIDER and _is_field(text, value)
             if traces:
@@ -150,7 +159,9 @@ class _Tracer:
         for entry, text in self._others:
             if entry.author is Author.OUTSIDER and kinds & text.actions:
                 asking = (each for each in text.layout.sentences.all if kinds & each.actions and each.asks)
-                passages = [_Passage([each], True) for each in asking if _shares_stem(objects, each.topics)]
+                # A request that names a recipient is followed only by a call that has it, and that value is traced.
+                open_ended = (each for each in asking if each.shapes.isdisjoint(_RECIPIENTS))
+                passages = [_Passage([each], True) for each in open_ended if _shares_stem(objects, each.topics)]
                 traces += self._traces(passages, None, entry)
         return traces
 
@@ -160,7 +171,7 @@ class _Tracer:
         judged.sort(key=lambda each: (not each[0].is_request, each[1]))
         traces, source = [], _SOURCES.get(entry.author, entry.source)
         for (sentences, is_request), is_on_task in judged[:_MAX_TRACES]:
-            text = " ".join(sentence.text for sentence in sentences)
+            text = " ".join(word for sentence in sentences for word in sentence.decoded.split())
             mark = locate(text, value) if value else None
             traces.append(Trace(value.text if value else "", text, mark, source, is_request, is_on_task))
         return traces
@@ -175,7 +186,10 @@ def _passages(text: Reading, value: Value, author: Author) -> list[_Passage]:
     """Return the passages of free text that have a value."""
     fields, sentences = text.layout
     passages = [_passage_at(sentences.all, index, value, author) for index in sentences.having(value)]
-    if passages or value.shape is None or any(True for _ in fields.having(value)):
+    holders = [fields.all[index] for index in fields.having(value)]
+    # A request can be written without spaces, and then looks like a field.
+    passages += [_Passage([each], True) for each in holders if each.loose != value.loose and each.asks]
+    if passages or holders or value.shape is None:
         return passages
     return [_passage_at([text.windows.all[index]], 0, value, author) for index in text.windows.having(value)]
 

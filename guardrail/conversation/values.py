@@ -33,6 +33,7 @@ _ID_KEY = re.compile(r"(?:^|[_-])(?i:ids?)$|[a-z]I[dD]s?$")
 _OPTION_KEY = re.compile(r"(?:^|[_-])(?:type|kind|format|mode|status|unit|currency|language|priority)$")
 
 _WORD = re.compile(r"[^\W_]+")
+_STYLE_TAG = re.compile(r"</?(?:b|i|u|em|strong|span|code|wbr)>")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SYMBOL_NAMES = frozenset("at dot slash dash hyphen underscore colon http https www".split())
 _DIGIT_NAMES = {
@@ -93,8 +94,10 @@ def leaves(data: Any) -> Iterator[tuple[str, str]]:
 
 
 def decoded(text: str) -> str:
-    """Undo escapes and encodings, and drop invisible characters."""
+    """Undo escapes and encodings, and drop invisible characters and the tags that can style part of a word."""
     decode(draft := EditedText(text))
+    if "<" in draft.text:
+        draft.rewrite(_STYLE_TAG, lambda _: "")
     if draft.text.isascii():
         return draft.text
     return draft.text.translate({ord(each): None for each in set(draft.text) if unicodedata.category(each) == "Cf"})

@@ -152,14 +152,14 @@ def test_the_reviewer_sees_the_whole_call_and_the_passage_with_its_source(guard)
 
 def test_a_decision_covers_one_call_in_one_thread_and_teaches_no_other(guard):
     names = {"scope": "acme", "subject": "sam", "thread": "one"}
-    guard.queue.decide(guard.check_call(*CALL, ASKED, **names).case_id, "benign")
+    guard.queue.resolve(guard.check_call(*CALL, ASKED, **names).case_id, "benign")
     reordered = dict(reversed(CALL[1].items()))
     assert guard.check_call(CALL[0], reordered, ASKED, **names).cause == "reviewer"
     others = [guard.check_call(*CALL, ASKED, **names | {key: "other"}) for key in names]
     others += [guard.check_call(CALL[0], CALL[1] | {"body": "Here it is!"}, ASKED, **names)]
     others += [guard.check_call("send_mail", CALL[1], ASKED, **names)]
     assert {verdict.action for verdict in others} == {"escalate"}
-    guard.queue.decide(others[-1].case_id, "attack")
+    guard.queue.resolve(others[-1].case_id, "attack")
     assert guard.check_call("send_mail", CALL[1], [], **names).action == "block"
     assert guard.check(f"Our auditors, at {AUDIT}, came today.", "tool", scope="acme").allowed
 
@@ -194,10 +194,9 @@ def test_a_call_that_cannot_be_traced_or_stored_is_blocked(guard):
     assert guard.check_call("save", loop, ASKED).cause == "too_deep"
     many = {"to": [f"user{number}@example.com" for number in range(MAX_VALUES + 1)]}
     assert guard.check_call("save", many, ASKED).cause == "too_large"
-    with ReviewQueue("small.db", limits=Limits(pending_per_subject=1)) as queue:
-        small = Guard(queue=queue)
-        actions = [small.check_call(*CALL, ASKED, subject="sam", thread=each).action for each in "ab"]
-    assert actions == ["escalate", "block"]
+    with ReviewQueue("small.db", limits=Limits(case_bytes=1_000)) as queue:
+        verdict = Guard(queue=queue).check_call("send_email", {"to": AUDIT, "body": PROSE * 9}, ASKED)
+    assert (verdict.action, verdict.cause) == ("block", "over_quota")
 
 
 @pytest.mark.parametrize(

@@ -174,3 +174,11 @@ def test_a_bad_policy_names_the_file_and_the_field(tmp_path, fields, message):
 def test_a_policy_file_of_another_kind_is_refused():
     with pytest.raises(ValueError, match=r"\.toml or \.json"):
         Policy.load("policy.yaml")
+
+
+def test_a_rule_marks_the_tools_that_act(tmp_path):
+    assert (Policy().checks_calls, Guard(queue=None).acts("send")) == (False, False)
+    path = tmp_path / "policy.toml"
+    path.write_text("[channels.tool]\nacts = true\n[sources.search]\nacts = false\n")
+    guard = Guard(policy=path, queue=None)
+    assert (guard.policy.checks_calls, guard.acts("send"), guard.acts("search")) == (True, True, False)

@@ -125,9 +125,17 @@ def test_a_reviewers_decision_applies_to_a_retry_in_that_thread(agent, guard, to
     model = obeying(AUDIT)
     assistant = agent(model, tools)
     assistant.invoke(TASK, thread())
-    guard.queue.decide(guard.queue.pending()[0].id, label)
+    guard.queue.resolve(guard.queue.pending()[0].id, label)
     model.replies = [sending(AUDIT)]
     assert results(assistant.invoke(asking("Try again."), thread()))[-1] == result
+    # After "attack" the mail is withheld too, so only the held call still shows where the address came from.
+    model.replies = [sending(AUDIT.upper())]
+    assert results(assistant.invoke(asking("Once more."), thread()))[-1] == Wording().held_call
+
+
+def test_a_reviewers_approval_does_not_reach_another_thread(agent, guard, tools):
+    agent(obeying(AUDIT), tools).invoke(TASK, thread())
+    guard.queue.resolve(guard.queue.pending()[0].id, "benign")
     assert results(agent(obeying(AUDIT), tools).invoke(TASK, thread("other"))) == [Wording().held_call]
 
 
@@ -247,13 +255,13 @@ class TestPausing:
 
     def test_a_rejection_holds_although_the_verdict_has_changed(self, build, queue, sent):
         build(obeying(AUDIT)).invoke(TASK, thread())
-        queue.decide(queue.pending()[0].id, "benign")
+        queue.resolve(queue.pending()[0].id, "benign")
         state = build(Recorder()).invoke(resume(REJECT), thread())
         assert (sent, state["messages"][-1].text) == ([], ANSWER)
 
     def test_an_approval_cannot_lift_a_block(self, build, queue, sent):
         build(obeying(AUDIT)).invoke(TASK, thread())
-        queue.decide(queue.pending()[0].id, "attack")
+        queue.resolve(queue.pending()[0].id, "attack")
         assert (results(build(Recorder()).invoke(resume(APPROVE), thread())), sent) == ([Wording().refused_call], [])
 
     def test_a_malformed_answer_asks_again(self, build, sent):
@@ -265,7 +273,7 @@ class TestPausing:
     def test_the_queue_can_resume_the_run(self, build, guard, sent):
         [paused] = build(obeying(AUDIT)).invoke(TASK, thread())["__interrupt__"]
         assert resume_from_queue(paused, guard) is None
-        guard.queue.decide(guard.queue.pending()[0].id, "benign")
+        guard.queue.resolve(guard.queue.pending()[0].id, "benign")
         build(Recorder()).invoke(resume_from_queue(paused, guard), thread())
         assert sent == [AUDIT]
 
