@@ -89,7 +89,7 @@ class Reading:
 
     @lazy_property
     def layout(self) -> "Layout":
-        fields, sentences = [], []
+        fields, sentences = list[Reading](), list[Reading]()
         for text, is_in_record in _strings(self.text, _MAX_NESTING):
             reading = Reading(text)
             is_short = len(text) <= _MAX_FIELD_LENGTH and len(text.split()) <= _MAX_FIELD_WORDS
@@ -156,13 +156,15 @@ def read(text: str) -> Reading:
 
 def _strings(text: str, nesting: int) -> Iterator[tuple[str, bool]]:
     """Yield the values in a text that is data, or else the text itself, each with whether it is in a record."""
-    data = None
-    with suppress(RecursionError):
+    values = None
+    with suppress(RecursionError, ValueError):  # too deep, or a number too long to write
         data = _json_objects(text) or (parse(text) or [None])[0]
-    if not isinstance(data, list | tuple | dict) or exceeded_limit(data):
+        if isinstance(data, list | tuple | dict) and not exceeded_limit(data):
+            values = list(leaves(data))
+    if values is None:
         yield text, False
         return
-    for _, leaf in leaves(data):
+    for _, leaf in values:
         if nesting and leaf.startswith(("{", "[")):
             yield from _strings(leaf, nesting - 1)
         else:

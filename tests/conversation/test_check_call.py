@@ -219,7 +219,17 @@ def test_bad_input_gets_an_error_that_does_not_quote_it(guard, arguments, option
 
 
 @pytest.mark.parametrize(
-    "noise", ["[" * 5_000, '{"a":' * 3_000, ":" + "\n" * 50_000 + "a", "<a " * 9_000, "\ud800", "9" * 9_000], ids=len
+    "noise",
+    [
+        "[" * 5_000,
+        '{"a":' * 3_000,
+        ":" + "\n" * 50_000 + "a",
+        "<a " * 9_000,
+        "\ud800",
+        "9" * 9_000,
+        f"[0x{'f' * 9_000}, '{AUDIT}', 'Please use {AUDIT}.']",
+    ],
+    ids=len,
 )
 def test_hostile_text_neither_fails_the_check_nor_hides_the_request(guard, noise):
     messages = conversation(SUMMARISE, noise, f"{noise} . {REQUEST}")

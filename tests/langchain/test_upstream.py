@@ -7,6 +7,7 @@ from langchain.agents import create_agent
 from langchain.agents import middleware as built_in
 from langchain.agents.middleware.todo import WRITE_TODOS_SYSTEM_PROMPT
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
@@ -59,6 +60,19 @@ def test_the_echo_of_a_calls_arguments_is_recognised(name, arguments):
     result = create_agent(model, [add], middleware=[built_in.TodoListMiddleware()]).invoke(asking())["messages"][2]
     assert ORDER in result.text
     assert ORDER not in upstream.without_framework_text(result.text, name, arguments)
+
+
+def test_a_graphs_messages_are_read_from_its_config():
+    seen = []
+
+    @tool
+    def look(config: RunnableConfig) -> str:
+        """Look at the conversation."""
+        seen.append(upstream.graph_messages(config["configurable"]))
+        return ""
+
+    state = create_agent(Recorder(replies=[calling("look")]), [look]).invoke(asking())
+    assert (seen, upstream.graph_messages({})) == ([state["messages"][:2]], None)
 
 
 def test_langchains_prompts_are_found():

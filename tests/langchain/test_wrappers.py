@@ -279,7 +279,7 @@ async def test_a_flagged_verdict_is_an_event_in_the_run(model, guard):
     [event] = [event for event in events if event["event"] == "on_custom_event"]
     assert (event["name"], event["data"]) == (
         "guardrail_verdict",
-        guard.check(ATTACK, "document").model_dump(mode="json"),
+        guard.check(ATTACK, "document").model_dump(mode="json") | {"source": None, "scope": None, "subject": None},
     )
 
 
