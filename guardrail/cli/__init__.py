@@ -12,8 +12,10 @@ from guardrail.cli.calibrate import calibrate
 from guardrail.cli.diagnose import diagnose
 from guardrail.cli.evaluate import evaluate
 from guardrail.cli.explain import explain
+from guardrail.cli.mcp import mcp
 from guardrail.cli.rank import rank
 from guardrail.cli.scan import scan
+from guardrail.cli.serve import serve
 from guardrail.cli.study import study
 from guardrail.cli.train import train
 from guardrail.model import Model
@@ -40,6 +42,8 @@ def _start(
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (scan, explain, train, evaluate, calibrate, diagnose, rank, study):
+for command in (scan, explain, serve, train, evaluate, calibrate, diagnose, rank, study):
     app.command()(common.errors_as_messages()(command))
+# Options after the server's command are the server's own, even without "--".
+app.command(context_settings={"allow_interspersed_args": False})(common.errors_as_messages()(mcp))
 app.add_typer(review.app, name="review")
