@@ -1,4 +1,4 @@
-"""An MCP server on either major version of the official SDK. With a token as its argument it serves HTTP on loopback."""
+"""An MCP server on either major version of the official SDK. Given a token as argument, it serves HTTP on loopback."""
 
 import socket
 import sys

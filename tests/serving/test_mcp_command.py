@@ -64,7 +64,7 @@ async def test_between_the_official_client_and_server(request, transport, mode):
         assert [tool.name for tool in (await session.list_tools()).tools] == ["echo", "wait", "after_cancellation"]
         assert "withheld" in (await dumped(session.call_tool("poisoned", {})))["message"]
 
-        long = PROSE * 4_000  # above the SDK's default limit for one event
+        long = PROSE + " " * 600_000  # twice over, it is above the SDK's default limit for one event
         assert (await dumped(session.call_tool("echo", {"text": long})))["structuredContent"] == {"result": long}
         for call in (
             session.call_tool("echo", {"text": ATTACK}, progress_callback=on_progress),

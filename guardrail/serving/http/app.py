@@ -75,6 +75,11 @@ def _add_screening_routes(app: FastAPI, guard: Guard, handler: RequestHandler) -
             result = await guard.acheck_messages(**vars(body))
         return vars(result) | {"verdicts": list(map(schemas.verdict_fields, result.verdicts))}
 
+    async def check_call(body: schemas.CallRequest) -> dict[str, Any]:
+        """Check a tool call before it runs. It is escalated if it follows a request in untrusted text."""
+        with _malformed_as_422():
+            return schemas.verdict_fields(await guard.acheck_call(**vars(body)))
+
     async def litellm_guardrail(body: litellm.LiteLLMRequest) -> dict[str, Any]:
         """LiteLLM's generic guardrail API."""
         with _malformed_as_422():
@@ -83,6 +88,7 @@ def _add_screening_routes(app: FastAPI, guard: Guard, handler: RequestHandler) -
     for path, endpoint, answer in (
         ("/v1/check", check, schemas.VerdictAnswer),
         ("/v1/messages", check_messages, schemas.MessagesAnswer),
+        ("/v1/call", check_call, schemas.VerdictAnswer),
         (litellm.PATH, litellm_guardrail, litellm.LiteLLMAnswer),
     ):
         app.router.add_api_route(

@@ -64,13 +64,29 @@ class MessagesRequest(ScopedRequest):
     """Remove the flagged part of a tool result and keep the rest, if the rest passes."""
 
 
+class CallRequest(ScopedRequest):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"name": "send_email", "arguments": {"to": "ada@example.com"}, "messages": []}]}
+    )
+
+    name: Name
+    """The tool's name."""
+    arguments: dict[str, Any] | str
+    """The call's arguments, as an object or as the string that the model wrote."""
+    messages: Objects
+    """The conversation before the call, in any format that /v1/messages takes."""
+    system: str | Objects | None = None
+    run: Name | None = None
+    record: StrictBool = True
+
+
 class VerdictAnswer(Verdict):
-    """The guard's answer for one text. It never holds the text."""
+    """The guard's answer for one text or tool call. It never holds the text."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 
     is_allowed: bool = Field(alias="allowed")
-    """Whether the action is "allow". Otherwise, keep the text from the model."""
+    """Whether the action is "allow". Otherwise, keep the text from the model, or do not run the call."""
     source: str | None
     scope: str | None
     subject: str | None

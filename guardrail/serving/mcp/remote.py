@@ -1,5 +1,6 @@
 """Connect to a remote server, with the SDK's Streamable HTTP transport."""
 
+import logging
 import os
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping
@@ -17,6 +18,8 @@ from guardrail.conversation.extraction import string_at
 from guardrail.serving.mcp.extraction import Fields
 from guardrail.serving.mcp.proxy import Peer
 from guardrail.serving.mcp.transports import Connection, StreamPeer
+
+logger = logging.getLogger("guardrail")
 
 _IS_SDK_1 = version("mcp").startswith("1.")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]*)", re.ASCII)
@@ -52,11 +55,16 @@ def connect(url: str, headers: Mapping[str, str]) -> Connection:
 @asynccontextmanager
 async def _connection(url: str, headers: Mapping[str, str]) -> AsyncIterator[Peer]:
     options = {} if _IS_SDK_1 else {"max_sse_event_size": _MAX_EVENT_BYTES}
-    async with (
-        create_mcp_http_client(dict(headers)) as client,
-        streamable_http_client(url, http_client=client, **options) as (incoming, outgoing, *_),
-    ):
+    client = create_mcp_http_client(dict(headers))
+    client.event_hooks["response"].append(_log_refusal)
+    async with client, streamable_http_client(url, http_client=client, **options) as (incoming, outgoing, *_):
         yield (_Sdk1Peer if _IS_SDK_1 else _Sdk2Peer)("server", incoming, outgoing)
+
+
+async def _log_refusal(response: Any) -> None:
+    """The error that the SDK gives the client does not say that credentials are the cause."""
+    if response.status_code in (401, 403):
+        logger.warning("the server answered with HTTP status %d; check --header", response.status_code)
 
 
 class _Sdk1Peer(StreamPeer):
