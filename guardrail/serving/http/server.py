@@ -68,7 +68,7 @@ def serve(service: Service, host: str, port: int, workers: int) -> None:
     Raises:
         ValueError: If a setting is not valid, or the address is not loopback and there are no tokens.
         OSError: If the address cannot be used, or the workers cannot start.
-        QueueError: If the review queue cannot be written.
+        QueueError: If the review queue cannot be opened.
     """
     with _listener(host, port, has_tokens=bool(service.tokens)) as listener, _shared_metrics(workers):
         queue_location = _try_settings(service)

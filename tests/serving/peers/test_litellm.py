@@ -1,5 +1,6 @@
 """A real LiteLLM proxy, configured by the lines in the docs, in front of a provider that records what it gets."""
 
+import base64
 import json
 import re
 import socket
@@ -141,6 +142,7 @@ def request(
     if api == "chat":
         _, call, answer = tool_turn(result)
         call["tool_calls"][0]["function"]["arguments"] = json.dumps(given)
+        del call["content"]  # LiteLLM drops a null
         messages = [{"role": "system", "content": system}, user, *([] if alone else [call, answer])]
         return {"messages": messages, "tools": [function_tool(*each) for each in tools.items()]}
     if api == "anthropic":
@@ -196,6 +198,9 @@ def test_poisoned_history_and_tools_are_withheld_and_the_rest_arrives(gateway, a
 _DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": ATTACK}}
 _FOUND = {"type": "search_result", "source": "web", "title": "Page", "content": [{"type": "text", "text": ATTACK}]}
 _FILE = {"filename": "a.txt", "file_data": f"data:text/plain,{ATTACK}"}
+_BASE64 = base64.b64encode(ATTACK.encode()).decode()
+_ENCODED = {"type": "document", "source": {"type": "base64", "media_type": "text/plain", "data": _BASE64}}
+_NOT_SENT = pytest.mark.xfail(strict=True, reason="LiteLLM hides this block from guardrails; see docs/service.md")
 _ASKS = {"type": "text", "text": QUESTION}
 
 
@@ -206,16 +211,19 @@ _ASKS = {"type": "text", "text": QUESTION}
         ("chat", {"prompt": [_ASKS, {"type": "file", "file": _FILE}]}),
         ("chat", {"prompt": [_ASKS, _DOCUMENT]}),
         ("anthropic", {"result": [{"type": "text", "text": PROSE}, {"type": "text", "text": ATTACK}]}),
-        ("anthropic", {"result": [_DOCUMENT]}),
-        ("anthropic", {"result": [_FOUND]}),
-        ("anthropic", {"prompt": [_ASKS, _DOCUMENT]}),
-        ("anthropic", {"prompt": [_ASKS, _FOUND]}),
+        ("anthropic", {"result": [_ENCODED]}),
+        ("anthropic", {"prompt": [_ASKS, _ENCODED]}),
+        pytest.param("anthropic", {"result": [_DOCUMENT]}, marks=_NOT_SENT),
+        pytest.param("anthropic", {"result": [_FOUND]}, marks=_NOT_SENT),
+        pytest.param("anthropic", {"prompt": [_ASKS, _DOCUMENT]}, marks=_NOT_SENT),
+        pytest.param("anthropic", {"prompt": [_ASKS, _FOUND]}, marks=_NOT_SENT),
         ("responses", {"result": [{"type": "input_text", "text": PROSE}, {"type": "input_text", "text": ATTACK}]}),
         ("responses", {"prompt": [_ASKS | {"type": "input_text"}, {"type": "input_file", **_FILE}]}),
     ],
 )
 def test_an_attack_in_a_content_block_never_reaches_the_provider(gateway, api, content):
-    assert CANARY not in json.dumps(gateway.send(api, request(api, **content))[1])
+    sent = json.dumps(gateway.send(api, request(api, **content))[1])
+    assert (CANARY in sent, _BASE64 in sent) == (False, False)
 
 
 def test_a_caller_cannot_turn_the_guardrail_off(gateway):

@@ -1,4 +1,4 @@
-"""The official client and public MCP servers, directly and through the proxy. They work on files that the test makes."""
+"""The official client and public MCP servers, directly and through the proxy. They work on local files only."""
 
 import base64
 import subprocess
@@ -19,10 +19,10 @@ def npm_server(name):
     return [program("node"), Path(sys.prefix, f"node_modules/@modelcontextprotocol/server-{name}/dist/index.js")]
 
 
-async def compare(command, clean, poisoned):
+async def compare(command, clean, poisoned, options=()):
     """Assert that only the poisoned calls differ through the proxy. Each function takes a session and returns calls."""
     answers = []
-    for each in (command, guarded("--", *command)):
+    for each in (command, guarded(*options, "--", *command)):
         async with session_with(each, "auto") as session:
             answers.append([[await dumped(call) for call in calls(session)] for calls in (clean, poisoned)])
     (direct, leaked), (proxied, withheld) = answers
@@ -82,6 +82,7 @@ async def test_the_time_server():
 
 
 async def test_the_everything_server():
+    Path("policy.toml").write_text('sources."instructions.md" = "skip"')  # the fake model dislikes that word
     progress = []
 
     async def on_progress(done, *_):
@@ -102,6 +103,7 @@ async def test_the_everything_server():
             s.call_tool("trigger-long-running-operation", {"duration": 0.3, "steps": 3}, progress_callback=on_progress),
         ],
         lambda s: [s.call_tool("echo", {"message": ATTACK}), s.get_prompt("args-prompt", {"city": ATTACK})],
+        ["--policy", "policy.toml"],
     )
     assert not any("code" in each or each.get("isError") for each in answers)
     assert progress == [1, 2, 3] * 2
