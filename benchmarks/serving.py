@@ -229,9 +229,7 @@ def mcp_calls(rows: list[Body], count: int) -> None:
             results = [row["text"] for row in rows if row["channel"] != "user" and low <= len(row["text"]) < high]
             texts = Random(0).choices(results, k=count)
             alone, guarded = median_milliseconds(server, texts), median_milliseconds(proxy, texts)
-            print(
-                f"a result of {low:,} to {high:,} characters: {alone:.2f} ms directly, and {guarded - alone:.2f} ms more"
-            )
+            print(f"a result of {low:,} to {high:,} characters: {alone:.2f} ms, plus {guarded - alone:.2f} ms")
 
 
 async def main() -> None:

@@ -89,8 +89,10 @@ class Proxy:
         except Exception as error:  # noqa: BLE001 (whatever went wrong, the message was not screened)
             logger.error("screening a response failed with %s", type(error).__name__)
             response = error_message(id_, INTERNAL_ERROR, _UNSCREENED)
-        self._open.pop(id_, None)
         await self._client.send(response)
+        # Only now, or the proxy could end before its last answer is sent. The client may have reused the id already.
+        if self._open.get(id_) is request:
+            del self._open[id_]
 
     async def _relay_request(self, message: Fields) -> None:
         """Relay a request or a notification. A flagged request gets an error, so that the server does not wait."""
