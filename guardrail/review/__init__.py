@@ -4,7 +4,7 @@ A case goes: guard -> excerpts (masking) -> queue -> client -> store -> views, p
 A decision comes back: store -> client -> decision_cache -> learning (similarity) -> engine.
 """
 
-from guardrail.review.cases import Case, DecidingToken, Decision, QueueError, Selection, StaleError
+from guardrail.review.cases import Case, DecidingToken, Decision, QueueError, Reviewer, Selection, StaleError
 from guardrail.review.limits import Limits, QueueHealth
 from guardrail.review.queue import ReviewQueue
 from guardrail.verdict import Label
@@ -18,6 +18,7 @@ __all__ = [
     "QueueError",
     "QueueHealth",
     "ReviewQueue",
+    "Reviewer",
     "Selection",
     "StaleError",
 ]

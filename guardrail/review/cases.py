@@ -8,12 +8,15 @@ from pydantic import AfterValidator, ConfigDict, Field
 
 from guardrail.channels import Channel
 from guardrail.detectors.ldt.zones import Zone
+from guardrail.review.search import MAX_SEARCH_CHARACTERS, reference_in
 from guardrail.verdict import Action, Cause, Frozen, Label, Span, digest_of
 
 PENDING = "pending"
 """Used in place of a label for an undecided case."""
 Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
 """A time. One with no zone is taken as UTC, in which the queue shows all times."""
+Purpose = Literal["review", "appeal", "sample"]
+"""Why a case is stored: to be decided, as a confident block that a user may dispute, or as ordinary traffic."""
 
 
 class QueueError(RuntimeError):
@@ -60,6 +63,10 @@ class Case(Frozen):
     run: str | None = None
     action: Action
     """What the guard did, or in monitor mode would have done."""
+    monitored: bool = False
+    """True if the guard was in monitor mode at every sighting, so that it let the text through despite `action`."""
+    purpose: Purpose = "review"
+    """Appeals and samples are not waiting work. They come last in review order, and are evicted first."""
     cause: Cause
     zone: Zone
     distance: float
@@ -74,6 +81,8 @@ class Case(Frozen):
     """The current decision, or None while the case is pending."""
     reviewer: str | None = None
     decided_at: datetime | None = None
+    revision: int = 0
+    """The number of decisions and undos on the case so far."""
 
 
 class Decision(Frozen):
@@ -88,24 +97,48 @@ class Decision(Frozen):
     is_undo: bool = False
 
 
+class Reviewer(Frozen):
+    """A person who uses the review page."""
+
+    name: str | None
+    scopes: tuple[str | None, ...] | None = None
+    """The scopes that they can read and decide, or None for all. In the tuple, None stands for cases with no scope."""
+
+
+def _reference(text: str) -> str:
+    if (found := reference_in(text)) is None:
+        raise ValueError("a reference is a case id or a digest, or its first 8 or more characters")
+    return found
+
+
 class Selection(Frozen):
     """A filter on cases. Fields that are None are ignored."""
 
     status: Literal["pending", "decided", "all"] = "pending"
     label: Label | None = None
     """Implies decided cases, whatever `status` is."""
+    purpose: Purpose | None = None
+    """Undecided appeals and samples are selected only by this, by `reference`, or with the status "all"."""
+    reference: Annotated[str, AfterValidator(_reference)] | None = None
+    """A case id or a digest, its start, or a notice that holds one. It finds decided cases as well as pending ones."""
     action: Action | None = None
     channel: Channel | None = None
     zone: Zone | None = None
     scope: str | None = None
+    scopes: tuple[str | None, ...] | None = None
+    """Any of these scopes. In the tuple, None stands for cases with no scope."""
     source: str | None = None
     subject: str | None = None
     since: Moment | None = None
-    """First seen at or after this."""
+    """At or after this."""
     until: Moment | None = None
-    """First seen before this."""
+    """Before this."""
+    time: Literal["first-seen", "seen", "decided"] = "first-seen"
+    """What `since` and `until` apply to. "seen" is any time from the first sighting to the last."""
     containing: str | None = None
     """Part of the stored text, in the same letter case. This filter is slow, as it has no index."""
+    search: Annotated[str, Field(max_length=MAX_SEARCH_CHARACTERS)] | None = None
+    """Like `containing`, but in any letter case and with any white space between the words."""
 
 
 def case_id(digest: str, channel: Channel, scope: str | None) -> str:

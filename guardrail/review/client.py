@@ -89,8 +89,10 @@ class StoreClient:
     def write_later(self, case: Case) -> bool:
         """Add a case to the batch. Return False if it was dropped, because the queue is closed or the batch is full."""
         with self._batch_lock:
-            if self._closed or self._batch_bytes > _BATCH_BYTES:
-                self._dropped += 1
+            # Appeals and samples leave half of the batch to the cases for review.
+            is_for_review = case.purpose == "review"
+            if self._closed or self._batch_bytes > (_BATCH_BYTES if is_for_review else _BATCH_BYTES / 2):
+                self._dropped += is_for_review
                 return False
             self.batch.append(case)
             self._batch_bytes += len(case.text) + _CASE_BYTES

@@ -68,12 +68,15 @@ def group(keys: Sequence[GroupingKey], limit: int) -> dict[str, list[str]]:
     return groups
 
 
-def centralities(keys: Sequence[GroupingKey]) -> dict[str, float]:
-    """Return each case's distance from the centroid of its space, as a multiple of the mean distance there."""
+def centralities(keys: Sequence[GroupingKey], population: Sequence[GroupingKey]) -> dict[str, float]:
+    """Return each case's distance from the population's centroid in its space, as a multiple of the mean there."""
     found: dict[str, float] = {}
-    for members, points in _by_space(keys).values():
-        distances = np.linalg.norm(points - points.mean(axis=0), axis=1)
-        found |= zip((keys[n].id for n in members), (distances / (distances.mean() or 1)).tolist(), strict=True)
+    spaces = _by_space(population)
+    for space, (members, points) in _by_space(keys).items():
+        _, peers = spaces.get(space, (members, points))
+        centroid = peers.mean(axis=0)
+        distances = np.linalg.norm(points - centroid, axis=1) / (np.linalg.norm(peers - centroid, axis=1).mean() or 1)
+        found |= zip((keys[n].id for n in members), distances.tolist(), strict=True)
     return found
 
 

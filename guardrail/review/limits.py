@@ -17,7 +17,7 @@ class Limits(Frozen):
     """Caps on the bytes and the age of pending cases. Decided cases neither count nor expire.
 
     At a cap, an escalation replaces cases that were not escalated, and then those of a flood with no subject or source.
-    If there are none, its text is blocked.
+    If there are none, its text is blocked. Any new case replaces the oldest appeals and samples first.
     """
 
     case_bytes: PositiveInt = 100_000
@@ -53,6 +53,8 @@ class QueueHealth(Frozen):
     escalated: int | None = None
     """Those of the pending cases whose texts are withheld for review."""
     pending_bytes: int | None = None
+    recorded: int | None = None
+    """Undecided appeals and samples. No other figure counts them."""
     dropped: int | None = None
     """Cases that were not escalated, and found no room or were evicted. This and the rest are all-time counts."""
     refused: int | None = None

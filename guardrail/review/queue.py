@@ -6,20 +6,21 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from itertools import product
-from typing import TYPE_CHECKING, Self
+from itertools import count, product
+from typing import TYPE_CHECKING, Literal, Self
 
 from guardrail._utils.arguments import named, require_strings
 from guardrail._utils.lazy import LazyModule
 from guardrail.channels import Channel
 from guardrail.review import grouping
-from guardrail.review.cases import PENDING, Case, Decision, QueueError, Selection, StaleError, UnknownCaseError, case_id
+from guardrail.review.cases import Case, Decision, QueueError, Selection, UnknownCaseError, case_id
 from guardrail.review.client import StoreClient
 from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import with_text
 from guardrail.review.limits import Limits, QueueHealth
 from guardrail.review.locations import FORMER_DEFAULT, path_or_url
-from guardrail.verdict import Label
+from guardrail.review.reviewers import Reviewers
+from guardrail.verdict import Action, Label
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -33,7 +34,7 @@ logger = logging.getLogger("guardrail")
 QUEUE_VARIABLE = "GUARDRAIL_QUEUE"
 DEFAULT_PATH = "~/.local/state/guardrail/FOLDER-HASH/queue.db"
 """The default location, as help texts show it."""
-_MAX_GROUPED = 1_000
+_GROUPED_AT_ONCE = 1_000
 _MAX_RANKED = 5_000
 _UNDECIDED = Selection()
 
@@ -68,6 +69,8 @@ class ReviewQueue:
         self.limits = limits or Limits()
         self._scrub = scrub
         self._client = StoreClient(path_or_url(location), self.limits, is_default=location is None)
+        self.reviewers = Reviewers(self._client)
+        """The people who may use a shared review page."""
         weakref.finalize(self, self._client.close)  # also runs at exit
         if location is not None:
             try:
@@ -88,8 +91,13 @@ class ReviewQueue:
         """The store's path, or its URL without the password."""
         return self._client.database.backend.name
 
+    @property
+    def data_loss(self) -> str | None:
+        """What `health` reports under this name, without its test of the store."""
+        return self._client.database.data_loss
+
     def pending(self, *, scope: str | None = None, limit: int | None = None) -> list[Case]:
-        """Return up to `limit` undecided cases in review order, from one scope or by default from all."""
+        """Return up to `limit` waiting cases in review order, from one scope or by default from all."""
         require_strings(scope=scope)
         return self.cases(Selection(scope=scope), limit=limit)
 
@@ -97,7 +105,7 @@ class ReviewQueue:
         """Return the selected cases in review order.
 
         Escalated cases come first, then other pending ones, each with the most informative first. Decided cases come
-        last, the latest first.
+        next, and undecided appeals and samples last, each with the latest first.
 
         Args:
             selection: Which cases. By default, all that are pending.
@@ -124,24 +132,52 @@ class ReviewQueue:
         with self._reading() as connection:
             return store.queries.count(connection, selection)
 
-    def tallies(self, selection: Selection = _UNDECIDED) -> "list[store.queries.Tally]":
+    def tallies(self, selection: Selection = _UNDECIDED) -> "list[store.statistics.Tally]":
         """Return the number of selected cases for each day, zone and channel."""
         with self._reading() as connection:
-            return store.queries.tallies(connection, selection)
+            return store.statistics.tallies(connection, selection)
+
+    def commonest(
+        self, field: Literal["source", "scope"], selection: Selection = _UNDECIDED, *, limit: int = 10
+    ) -> list[tuple[str | None, int]]:
+        """Return the sources or the scopes that have the most selected cases, with their counts."""
+        if field not in ("source", "scope"):
+            raise ValueError(f"field must be 'source' or 'scope', got {named(field)}")
+        with self._reading() as connection:
+            return store.statistics.commonest(connection, field, selection, limit)
+
+    def workload(self, *, scopes: Sequence[str | None] | None = None) -> "store.statistics.Workload":
+        """Return what is waiting, and the arrivals, decisions and losses of 30 days, in some scopes or in all."""
+        checked = Selection.model_validate({"scopes": scopes}).scopes
+        with self._reading() as connection:
+            return store.statistics.workload(connection, checked)
 
     def groups(self, selection: Selection = _UNDECIDED, *, limit: int = 50) -> list[grouping.Group]:
-        """Return the first `limit` groups of similar cases, among the first 1,000 selected cases in review order."""
-        with self._reading() as connection:
-            groups = grouping.group(store.queries.grouping_keys(connection, selection, _MAX_GROUPED), limit)
+        """Return the first `limit` groups of similar cases. Cases are grouped 1,000 at a time, in review order."""
+        groups: dict[str, list[str]] = {}
+        grouped: set[str] = set()  # a case may come twice, if others arrive meanwhile
+        for offset in count(step=_GROUPED_AT_ONCE):
+            with self._reading() as connection:
+                keys = store.queries.grouping_keys(connection, selection, _GROUPED_AT_ONCE, offset)
+            groups |= grouping.group([key for key in keys if key.id not in grouped], limit - len(groups))
+            grouped.update(key.id for key in keys)
+            if len(groups) >= limit or len(keys) < _GROUPED_AT_ONCE:
+                break
         return [grouping.Group(case, groups[case.id]) for case in self.find(groups)]
 
     def ranked(self, selection: Selection, *, limit: int = 50) -> list[tuple[Case, float]]:
         """Return `limit` cases with their lexical centrality, furthest from their centroid first.
 
-        Only the first 5,000 selected cases are ranked. A centrality of 1 is the mean distance.
+        Only the first 5,000 selected cases are ranked. A centrality of 1 is the mean distance. The centroid is that of
+        the cases with the selection's status and label, in a case's scope and channel, so no other filter moves it.
         """
+        population = Selection(**selection.model_dump(include={"status", "label", "scopes"}))
         with self._reading() as connection:
-            centralities = grouping.centralities(store.queries.grouping_keys(connection, selection, _MAX_RANKED))
+            keys = store.queries.grouping_keys(connection, selection, _MAX_RANKED)
+            peers = (
+                keys if population == selection else store.queries.grouping_keys(connection, population, _MAX_RANKED)
+            )
+        centralities = grouping.centralities(keys, peers)
         furthest = sorted(centralities, key=centralities.__getitem__, reverse=True)[:limit]
         return [(case, centralities[case.id]) for case in self.find(furthest)]
 
@@ -170,6 +206,7 @@ class ReviewQueue:
         *,
         reviewer: str | None = None,
         was: Label | str | None = None,
+        revisions: Mapping[str, int] | None = None,
     ) -> None:
         """Decide one case or several, all or none. A later decision replaces this one.
 
@@ -178,10 +215,12 @@ class ReviewQueue:
             label: "benign" or "attack".
             reviewer: Who decides.
             was: The label that the reviewer saw, or "pending". Give it to avoid overruling a colleague.
+            revisions: By id, the `revision` of each case as the reviewer saw it. Unlike `was`, this also detects a
+                label that was changed and changed back.
 
         Raises:
             KeyError: If an id is unknown.
-            StaleError: If a case's label is no longer `was`.
+            StaleError: If a case no longer matches `was` or `revisions`. The message says who decided what.
         """
         require_strings(reviewer=reviewer)
         label, ids = Label(label), _as_list(case_id)
@@ -189,14 +228,18 @@ class ReviewQueue:
         # Under the writers' lock, so that a purge cannot come between finding the cases and deciding them.
         with self._deciding() as connection:
             found = store.queries.by_id(connection, ids)
-            if was is not None:
-                _require_unchanged(ids, found, was)
+            store.conflicts.require_unchanged(connection, ids, was, revisions)
             self._require(ids, found)
             made = [Decision(case_id=id_, scope=found[id_].scope, label=label, reviewer=reviewer) for id_ in ids]
             store.decisions.record(connection, made)
 
     def undo(
-        self, case_id: str | Iterable[str], *, reviewer: str | None = None, was: Label | str | None = None
+        self,
+        case_id: str | Iterable[str],
+        *,
+        reviewer: str | None = None,
+        was: Label | str | None = None,
+        revisions: Mapping[str, int] | None = None,
     ) -> None:
         """Undo the current decision on one case or several, all or none. The previous decision applies again.
 
@@ -204,13 +247,12 @@ class ReviewQueue:
 
         Raises:
             KeyError: If a case has no decision.
-            StaleError: If a case's label is no longer `was`.
+            StaleError: If a case no longer matches `was` or `revisions`.
         """
         require_strings(reviewer=reviewer)
         ids = _as_list(case_id)
         with self._deciding() as connection:
-            if was is not None:
-                _require_unchanged(ids, store.queries.by_id(connection, ids), was)
+            store.conflicts.require_unchanged(connection, ids, was, revisions)
             store.decisions.undo(connection, ids, reviewer)
 
     def merge(self, decisions: Iterable[Decision]) -> int:
@@ -281,7 +323,7 @@ class ReviewQueue:
         return QueueHealth(
             location=self.location,
             problem=problem,
-            data_loss=self._client.database.data_loss,
+            data_loss=self.data_loss,
             batched=len(self._client.batch),
             unstored=self._client.unstored,
             **figures,
@@ -336,6 +378,8 @@ class ReviewQueue:
 
     def note(self, case: Case) -> bool:
         """Add a case to the next batch, and return whether there was room. This never waits for the store."""
+        if case.action is Action.ESCALATE:  # a guard that enforces calls `hold` for these
+            case = case.model_copy(update={"monitored": True})
         return self._client.write_later(self._scrubbed(case))
 
     def report(self, decision: Decision, case: Case | None) -> None:
@@ -391,10 +435,3 @@ def _any_of(kind: str, names: str | list[str] | None) -> Sequence[str | None]:
     for name in listed:
         require_strings(**{kind: name})
     return listed
-
-
-def _require_unchanged(ids: list[str], found: Mapping[str, Case], was: Label | str) -> None:
-    if was not in (*Label, PENDING):
-        raise ValueError(f"was must be 'pending', 'benign' or 'attack', got {named(was)}")
-    if not all(id_ in found and (found[id_].label or PENDING) == was for id_ in ids):
-        raise StaleError("a case was decided or removed by someone else in the meantime, so nothing was changed")

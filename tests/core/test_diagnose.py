@@ -2,6 +2,7 @@ import json
 import re
 import sys
 from base64 import b64decode
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 from random import Random
@@ -10,6 +11,7 @@ from unittest.mock import patch
 import matplotlib
 import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 from guardrail import LDT, Channel, Label, Model, Zone
@@ -17,9 +19,11 @@ from guardrail.cli import app
 from guardrail.detectors.ldt.zones import zone_of
 from guardrail.evaluation.diagnosis import figures
 from guardrail.evaluation.diagnosis.corpus import select_corpus
+from guardrail.evaluation.diagnosis.report import render_report
 from guardrail.evaluation.diagnosis.study import run_study
 from guardrail.io import Example
 from tests.core.test_ldt import HashedWords
+from tests.review.browsers import PHONE, accessibility_faults, launch_chromium
 
 pytestmark = pytest.mark.noisy_model
 
@@ -144,6 +148,26 @@ def test_the_report_holds_the_whole_study_and_loads_nothing():
     assert [address.partition(",")[0] for address in addresses] == ["data:image/svg+xml;base64"] * 3
     assert all(b"</svg>" in b64decode(address.partition(",")[2]) for address in addresses)
     assert not re.search(r"url\(|@import", page.text)
+
+
+def test_confident_errors_are_marked_and_not_called_reliable(study):
+    safe = study.in_zone(Zone.SAFE)
+    wrong = [vector for vector in safe if vector.is_wrong]
+    shown = [vector for zone in Zone for vector in study.most_influenced(zone)]
+    report = " ".join(render_report(study, "rows", None).split())
+    assert report.count("Wrong: decided as") == sum(vector.is_wrong for vector in shown) > 0
+    assert f"{len(wrong)} of these {len(safe)} are confident errors" in report
+    assert "Rely on the decision" not in report
+    right = replace(study, sample=[vector for vector in study.sample if not vector.is_wrong])
+    assert "Rely on the decision" in render_report(right, "rows", None)
+
+
+def test_the_report_is_accessible_and_fits_a_phone(study):
+    with sync_playwright() as playwright:
+        tab = launch_chromium(playwright).new_page(viewport=PHONE)
+        tab.set_content(render_report(study, "rows", None))
+        assert tab.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
+        assert accessibility_faults(tab) == []
 
 
 @pytest.mark.shipped_model

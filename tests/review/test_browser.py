@@ -1,36 +1,10 @@
-import pytest
-from playwright.sync_api import expect, sync_playwright
+"""The page's main flow, and the safeguards that depend on time."""
 
-from guardrail.review.page import serving
-from tests.programs import program
+from playwright.sync_api import expect
+
 from tests.review.samples import HOSTILE, hold, hold_group, hold_singles, labels
 
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 GLANCE_MS = 400
-
-
-@pytest.fixture(scope="module")  # no longer: Playwright runs an event loop in this thread until it is stopped
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
-
-
-@pytest.fixture
-def served(queue):
-    with serving(queue) as page:
-        yield page
-
-
-@pytest.fixture
-def tab(browser, served):
-    errors, requests = [], []
-    with browser.new_context(viewport={"width": 1200, "height": 800}) as context:
-        tab = context.new_page()
-        tab.on("pageerror", lambda error: errors.append(error))
-        tab.on("request", lambda request: requests.append(request.url))
-        yield tab
-    assert errors == []
-    assert [url for url in requests if not url.startswith(served.url) or served.token in url.partition("#")[0]] == []
 
 
 def read(tab, case_id):
@@ -77,6 +51,7 @@ def test_a_decided_case_is_found_changed_and_taken_back(queue, served, tab):
     tab.keyboard.type("d/Question 1\n")
     expect(tab.locator(".row")).to_have_count(1)
     read(tab, ids[1])
+    tab.keyboard.press("Escape")
     tab.keyboard.press("a")
     expect(tab.locator(".history li")).to_have_count(2)
     assert labels(queue, ids) == ["benign", "attack", "benign"]

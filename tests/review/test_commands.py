@@ -12,10 +12,13 @@ import httpx
 import pytest
 from rich.console import Console
 
+from guardrail import Guard
 from guardrail.cli.review.interactive import READING_SECONDS, InteractiveReview
+from guardrail.conversation.notices import Wording, with_reference
 from guardrail.review import Selection
 from tests.commands import run
-from tests.review.samples import HOSTILE, hold, hold_group, hold_singles, labels
+from tests.review.samples import HOSTILE, hold, hold_group, hold_singles, labels, make_case
+from tests.texts import UNCERTAIN
 
 REVIEW = [sys.executable, "-c", "from guardrail.cli import app; app()", "review"]
 
@@ -52,6 +55,41 @@ def test_label_undo_and_purge(queue, review):
     assert [(case.label, case.reviewer) for case in queue.find(ids)] == [(None, None), ("attack", "tester")]
 
 
+def test_the_reference_in_a_notice_lists_labels_and_undoes_its_case(queue, review):
+    result = Guard(queue=queue).check_messages([{"role": "user", "content": UNCERTAIN}], scope="shop")
+    [verdict] = result.verdicts
+    notice = with_reference(Wording().review_pending, verdict)
+    assert review("label", notice, "benign").stdout == f"{verdict.case_id} benign\n"
+    for arguments in ([notice], ["--reference", verdict.digest[:8]]):
+        assert review("list", *arguments).stdout.startswith(f"{verdict.case_id}  benign")
+    assert review("undo", verdict.digest).stdout == f"{verdict.case_id} pending\n"
+    assert "no case has the reference" in review("list", "f" * 64).stderr
+
+    other = hold(queue, UNCERTAIN, scope="blog")
+    assert "several scopes" in review("label", notice, "attack").stderr
+    assert "another scope" in review("label", other, "attack", "--scope", "shop").stderr
+    assert review("label", notice, "attack", "--scope", "blog").stdout == f"{other} attack\n"
+    assert labels(queue, [verdict.case_id, other]) == [None, "attack"]
+
+
+def test_list_names_monitored_cases_and_shows_appeals_only_if_asked(queue, review):
+    queue.note(make_case("Let through"))
+    queue.note(make_case("Blocked", action="block", purpose="appeal"))
+    assert "  would-escalate  " in review("list", "--search", "LET  through").stdout
+    assert review("list").stdout.endswith("1 of 1 cases\n")
+    assert "purpose=appeal" in review("list", "--purpose", "appeal").stdout
+
+
+def test_reviewers_are_added_listed_and_revoked(queue, review):
+    token = review("reviewers", "add", "first", "--scope", "shop", "--unscoped").stdout.strip()
+    review("reviewers", "add", "second", "--all-scopes")
+    assert queue.reviewers.with_token(token).scopes == ("shop", None)
+    assert review("reviewers", "list").stdout == "first  scope=shop  unscoped\nsecond  all scopes\n"
+    assert "already a reviewer" in review("reviewers", "add", "first", "--all-scopes").stderr
+    review("reviewers", "revoke", "first")
+    assert json.loads(review("reviewers", "list", "--json").stdout) == {"name": "second", "scopes": None}
+
+
 def test_purge_erases_every_subject_that_is_named(queue, review):
     for name in "abc":
         hold(queue, f"Say hello to {name}", subject=name)
@@ -67,6 +105,16 @@ def test_purge_erases_every_subject_that_is_named(queue, review):
         (["label", "abc", "benign", "--zone", "safe"], "no filter"),
         (["label", "abc", "fine"], "unknown label"),
         (["label", "abc", "benign"], "no case"),
+        (["label", "abcdef01", "benign"], "first 16 characters"),
+        (["label", "f" * 64, "benign"], "no case has the reference"),
+        (["list", "hello"], "reference: a reference is a case id or a digest"),
+        (["list", "--search", "a" * 501], "search: String should have at most 500"),
+        (["reviewers", "add", "first"], "say what they may review"),
+        (["reviewers", "add", "first", "--all-scopes", "--scope", "shop"], "say what they may review"),
+        (["reviewers", "add", " ", "--all-scopes"], "printable characters"),
+        (["reviewers", "revoke", "first"], "no reviewer"),
+        (["serve", "--host", "192.0.2.1"], "only a shared page"),
+        (["serve", "--url", "https://review.example.com", "--reviewer", "first"], "each reviewer has their own"),
         (["undo", "abc"], "no decision"),
         (["purge"], "say what to purge"),
         (["purge", "--older-than", "soon"], "an age is"),
@@ -91,6 +139,28 @@ def test_interactive_review_undoes_skips_and_filters(queue):
     assert labels(queue, ids) == [None] * 3 + ["benign", None]
     assert "Nothing more" in press(queue, "a", label="benign")
     assert labels(queue, ids) == [None] * 3 + ["attack", None]
+
+
+def test_interactive_review_keeps_a_member_left_out_and_warns_of_an_excerpt(queue):
+    ids = hold_group(queue, 3)
+    queue.hold(make_case("whole", rank=9, point=[1, 0]).model_copy(update={"text": queue.get(ids[0]).text}))
+    assert "An excerpt" in press(queue, "1ss")
+    hold_singles(queue, 1)
+    press(queue, "1asuub")
+    assert labels(queue, ids) == ["benign", None, "benign"]
+
+
+def test_interactive_undo_leaves_a_colleagues_decision_and_the_older_ones(queue):
+    ids = hold_singles(queue, 3)
+
+    def keys():
+        yield from "aa"
+        queue.resolve(ids[1], "benign", reviewer="second")
+        queue.resolve(ids[1], "attack", reviewer="second")
+        yield from "uu"
+
+    assert "marked as attack by second" in press(queue, keys())
+    assert labels(queue, ids) == ["attack", "attack", None]
 
 
 def test_a_held_key_decides_nothing(queue):

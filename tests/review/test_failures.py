@@ -7,7 +7,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from sqlalchemy import Pool, event, text
+from sqlalchemy import Pool, event, inspect, text
 
 from guardrail import Guard, Limits, QueueError, ReviewQueue, Selection
 from guardrail.review.store import backends
@@ -15,6 +15,17 @@ from tests.conftest import ROOT
 from tests.programs import on_both_stores
 from tests.review.parts import add, case, eventually, start
 from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
+
+BACK_TO_FORMAT_3 = [
+    "DROP TABLE guardrail_reviewers",
+    "DROP TABLE guardrail_recent_losses",
+    "DROP INDEX guardrail_cases_digest",
+    "DROP INDEX guardrail_cases_order",
+    *(f"ALTER TABLE guardrail_cases DROP COLUMN {name}" for name in ("purpose", "monitored", "revision")),
+    "ALTER TABLE guardrail_accounts DROP COLUMN recorded",
+    "CREATE INDEX guardrail_cases_order ON guardrail_cases (stage, turn, first_seen, id)",
+    "UPDATE guardrail_schema SET version = 3",
+]
 
 
 def assert_fails_safe(guard, problem):
@@ -99,8 +110,8 @@ def test_a_guard_without_a_queue_is_healthy():
 @on_both_stores
 def test_a_newer_queue_asks_for_an_upgrade(queue, location):
     with queue._client.transaction(writes=True) as connection:
-        connection.execute(text("UPDATE guardrail_schema SET version = 4"))
-    with pytest.raises(QueueError, match=r"format 4.*Upgrade"):
+        connection.execute(text("UPDATE guardrail_schema SET version = 5"))
+    with pytest.raises(QueueError, match=r"format 5.*Upgrade"):
         ReviewQueue(location)
 
 
@@ -130,7 +141,9 @@ def test_a_queue_of_a_later_format_reads_as_in_the_release_that_wrote_it(version
     written = list(map(json.loads, (ROOT / f"tests/fixtures/queue_format_{version}.jsonl").read_text().splitlines()))
     with ReviewQueue("queue.db") as queue:
         *_, decided = cases = queue.cases(Selection(status="all"))
-        assert [case.model_dump(mode="json") | {"point": case.point.hex()} for case in cases] == written
+        added = [{"monitored": False, "purpose": "review", "revision": len(queue.history(case.id))} for case in cases]
+        read = [case.model_dump(mode="json") | {"point": case.point.hex()} for case in cases]
+        assert read == [old | new for old, new in zip(written, added, strict=True)]
         assert [decision.is_undo for decision in queue.history(decided.id)] == [False, False, False, True]
         assert Guard(queue=queue).check(decided.text).cause == "reviewer"
         assert queue.purge(subject="u2") == queue.health().pending == 1  # the text's second sender
@@ -155,6 +168,34 @@ def test_the_accounts_of_a_queue_of_each_format_end_at_zero(version):
         queue.resolve([case.id for case in queue.pending()], "benign")
         with queue._client.transaction() as connection:
             assert connection.execute(text("SELECT * FROM guardrail_accounts")).all() == []
+
+
+@on_both_stores
+def test_a_queue_of_format_3_gets_the_tables_of_a_new_one(queue, location):
+    def layout(connection):
+        tables = inspect(connection)
+        return {
+            name: (
+                sorted((each["name"], str(each["type"]), each["nullable"]) for each in tables.get_columns(name)),
+                sorted((each["name"], each["column_names"]) for each in tables.get_indexes(name)),
+            )
+            for name in tables.get_table_names()
+        }
+
+    decided, _ = queue.hold(case("decided"), case("waiting"))
+    queue.resolve(decided, "attack")
+    queue.resolve(decided, "benign")
+    before = queue.cases(Selection(status="all"))
+    with queue._client.transaction(writes=True) as connection:
+        new = layout(connection)
+        for statement in BACK_TO_FORMAT_3:
+            connection.execute(text(statement))
+    with ReviewQueue(location) as migrated:
+        assert migrated.cases(Selection(status="all")) == before
+        with migrated._client.transaction() as connection:
+            assert layout(connection) == new
+        migrated.undo(decided, revisions={decided: 2})
+        assert migrated.find(add(migrated, case("new", action="block", purpose="appeal")))
 
 
 @on_both_stores

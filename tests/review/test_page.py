@@ -80,5 +80,5 @@ def test_every_stored_field_is_made_visible(queue, client):
     id_ = hold(queue, HOSTILE, **dict.fromkeys(["source", "scope", "subject", "thread", "run"], HOSTILE))
     queue.resolve(id_, "benign", reviewer=HOSTILE)
     answer = client.get("/api/case", params={"id": id_}).text
-    assert answer.count("<U+001B>[2J<4 invisible>") == 7
+    assert answer.count("<U+001B>[2J<4 invisible>") == 8
     assert answer.isascii()

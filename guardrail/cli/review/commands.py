@@ -1,11 +1,9 @@
-"""`guardrail review list`, `label`, `undo`, `purge` and `serve`."""
+"""`guardrail review list`, `label`, `undo` and `purge`."""
 
 import json
 import re
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated
 
@@ -15,17 +13,19 @@ from guardrail.cli import common
 from guardrail.cli.review import options
 from guardrail.review import Case, Label, ReviewQueue, Selection
 from guardrail.review.cases import PENDING
+from guardrail.review.search import ID_CHARACTERS, reference_in
 from guardrail.review.views import markup
-from guardrail.review.views.case_view import Order, listing
-from guardrail.text.characters import printable
+from guardrail.review.views.case_view import Order, listing, standing
 
-CaseIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `review list` prints them.")]
+CaseIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `review list` prints them, or references.")]
+_DECIDING_CHARACTERS = 16  # of a reference. A text can be made to match a shorter one.
 _AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @options.with_filters
 def list_cases(
     selection: Selection,
+    notice: Annotated[str | None, typer.Argument(metavar="[REFERENCE]", help="The same as --reference.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many to show.")] = 50,
     grouped: Annotated[bool, typer.Option("--grouped", help="Put similar cases under the first of them.")] = False,
     ranked: Annotated[bool, typer.Option("--ranked", help="By lexical centrality; use with --label attack.")] = False,
@@ -34,6 +34,8 @@ def list_cases(
     queue: common.QueueOption = None,
 ) -> None:
     """Show cases in review order: escalated ones first, then the most informative."""
+    if notice is not None:
+        selection = options.narrowed(selection, reference=notice)
     with options.open_queue(queue) as store:
         if grouped and ranked:
             raise ValueError("give either --grouped or --ranked, not both")
@@ -42,6 +44,8 @@ def list_cases(
             print(json.dumps(case.model_dump() | notes, default=str) if as_json else _described(case, notes, full))
         if not as_json:
             print(f"{len(shown):,} of {store.count(selection):,} cases")
+        if selection.reference and not shown:
+            common.complain(_no_case(selection.reference))
 
 
 @options.with_filters
@@ -49,7 +53,10 @@ def label(
     selection: Selection,
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[ID... benign|attack]", help="Without them, go through the cases one key at a time."),
+        typer.Argument(
+            metavar="[ID... benign|attack]",
+            help="Ids or references. Without them, go through the cases one key at a time.",
+        ),
     ] = None,
     reviewer: options.ReviewerOption = None,
     queue: common.QueueOption = None,
@@ -62,19 +69,27 @@ def label(
 
             review_interactively(store, selection, reviewer)
             return
-        *case_ids, decision = arguments
-        if not case_ids or selection != Selection():
-            raise ValueError("give ids and then benign or attack, with no filter; or no ids, to go through the cases")
-        store.resolve(case_ids, decided := Label(decision.lower()), reviewer=reviewer)
-    print(*(f"{case_id} {decided}" for case_id in dict.fromkeys(case_ids)), sep="\n")
+        *names, decision = arguments
+        if not names or selection != Selection(scope=selection.scope, channel=selection.channel):
+            raise ValueError(
+                "give ids and then benign or attack, with no filter but --scope and --channel; "
+                "or no ids, to go through the cases"
+            )
+        decided, case_ids = Label(decision.lower()), _case_ids(store, names, selection)
+        for case in store.find(case_ids):
+            if selection.scope not in (None, case.scope) or selection.channel not in (None, case.channel):
+                raise ValueError(f"case {case.id} is of another scope or channel")
+        store.resolve(case_ids, decided, reviewer=reviewer)
+    print(*(f"{case_id} {decided}" for case_id in case_ids), sep="\n")
 
 
 def undo(case_ids: CaseIds, reviewer: options.ReviewerOption = None, queue: common.QueueOption = None) -> None:
     """Undo the latest decision on cases. The previous one, if any, applies again."""
     with options.open_queue(queue) as store:
+        case_ids = _case_ids(store, case_ids, Selection(status="decided"))
         store.undo(case_ids, reviewer=options.reviewer_or_user(reviewer))
         labels = {decision.case_id: decision.label for decision in store.history(case_ids)}  # the latest of each
-        for case_id in dict.fromkeys(case_ids):
+        for case_id in case_ids:
             print(case_id, labels[case_id] or PENDING)
 
 
@@ -93,20 +108,30 @@ def purge(
     print(f"deleted {deleted:,} {'case' if deleted == 1 else 'cases'}")
 
 
-def serve(
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="On 127.0.0.1. By default a free one.")] = 0,
-    reviewer: options.ReviewerOption = None,
-    queue: common.QueueOption = None,
-) -> None:
-    """Review cases in a browser. The page is served to this machine only, to whoever has the printed link."""
-    with options.open_queue(queue) as store, suppress(KeyboardInterrupt):
-        from guardrail.review.page import serving
+def _case_ids(store: ReviewQueue, names: list[str], within: Selection) -> list[str]:
+    """Return the id that each name stands for. An unknown id is returned as it is, for the queue to answer."""
+    known = {case.id for case in store.find(names)}
+    return list(dict.fromkeys(name if name in known else _referred_id(store, name, within) for name in names))
 
-        with serving(store, port=port, reviewer=options.reviewer_or_user(reviewer)) as page:
-            print(f"Reviewing {printable(store.location)}. Open this link, and keep it to yourself:")
-            print(f"\n  {page.link}\n\nCtrl+C stops the page.", flush=True)
-            while True:
-                time.sleep(3600)
+
+def _referred_id(store: ReviewQueue, name: str, within: Selection) -> str:
+    if (reference := reference_in(name)) is None:
+        return name
+    if len(reference) < _DECIDING_CHARACTERS:
+        raise ValueError(f"to decide by a reference, give at least its first {_DECIDING_CHARACTERS} characters")
+    cases = store.cases(options.narrowed(within, reference=reference), limit=2)
+    if len(cases) > 1:
+        raise ValueError(
+            f"the text of reference {reference} has a case in several scopes or channels; "
+            f"give an id from `guardrail review list {reference}`"
+        )
+    if not cases and len(reference) != ID_CHARACTERS:
+        raise ValueError(_no_case(reference))
+    return cases[0].id if cases else reference
+
+
+def _no_case(reference: str) -> str:
+    return f"no case has the reference {reference}; it may have expired, or its text was not queued"
 
 
 def _listing(
@@ -121,8 +146,9 @@ def _listing(
 
 def _described(case: Case, notes: dict[str, object], full: bool) -> str:
     indent = "    " if "like" in notes else ""
-    facts = [case.id, case.label or case.action, case.channel, case.zone, f"{case.distance:+.2f}", f"x{case.count}"]
+    facts = [case.id, standing(case), case.channel, case.zone, f"{case.distance:+.2f}", f"x{case.count}"]
     named = {"scope": case.scope, "source": case.source, "centrality": notes.get("centrality")}
+    named["purpose"] = None if case.purpose == "review" else case.purpose
     facts += [f"{name}={markup.visible(str(value))[:40]}" for name, value in named.items() if value is not None]
     if full:
         lines = "".join(map(str, markup.segments(case.text))).split("\n")

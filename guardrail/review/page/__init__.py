@@ -1,4 +1,7 @@
-"""The review page: `server` runs it, `security` checks requests, `api` answers them, and `static/` is the client."""
+"""The review page. `server` runs it, and `static/` is the client.
+
+A request goes: security (host and origin) -> sign_in (who) -> api (what) -> workspace (their scopes) -> queue.
+"""
 
 from guardrail._utils.extras import needing
 

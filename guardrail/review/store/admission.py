@@ -1,4 +1,4 @@
-"""Store cases within the limits, and evict others to make room for escalations."""
+"""Store cases within the limits, and evict others to make room for more important ones."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -11,7 +11,16 @@ from guardrail.review.limits import Limits
 from guardrail.review.store import raw_sql
 from guardrail.review.store.decisions import current_labels
 from guardrail.review.store.removal import flood_in, remove
-from guardrail.review.store.rows import Row, expiry_of, in_chunks, key_of, position_of, row_of
+from guardrail.review.store.rows import (
+    POSITION_COLUMNS,
+    Row,
+    expiry_of,
+    in_chunks,
+    key_of,
+    position_of,
+    row_of,
+    undecided_stage,
+)
 from guardrail.review.store.schema import REVIEW_ORDER, Stage, cases, decisions, senders
 from guardrail.review.store.usage import STORE_KEY, USAGE_COLUMNS, Usage, keys_of, owners_of, shares_of
 from guardrail.verdict import Action, Label
@@ -20,9 +29,17 @@ _MAX_SENDERS = 100  # a text that more people have sent is not personal data
 _SPARE_SHARE = 0.001  # of a cap, freed beyond the need, so that not every escalation has to search for room
 _EVICTED_AT_ONCE = 200
 _LEAST_USEFUL_FIRST = [column.desc() for column in REVIEW_ORDER]
+# For each stage of a new case, the stages that are evicted for it, in order.
+_GIVES_WAY = {
+    Stage.ESCALATED: (Stage.RECORDED, Stage.NOTED),
+    Stage.NOTED: (Stage.RECORDED,),
+    Stage.DECIDED: (),
+    Stage.RECORDED: (Stage.RECORDED,),
+}
 
-_POSITION = cases.c["action", "distance", "cocoten_score", "count", "first_seen", "label", "decided_at"]
-_KNOWN = select(*USAGE_COLUMNS, *_POSITION).where(cases.c.id.in_(bindparam("ids", expanding=True)))
+_KNOWN = select(*USAGE_COLUMNS, *POSITION_COLUMNS, *cases.c["monitored", "revision"]).where(
+    cases.c.id.in_(bindparam("ids", expanding=True))
+)
 _add = raw_sql.Insert(cases)
 _COUNT_AGAIN = update(cases).where(cases.c.id == bindparam("case"))
 
@@ -44,7 +61,7 @@ def admit(connection: Connection, seen: Sequence[Case], limits: Limits, dropped:
     for case in seen:
         sightings[case.id].append(case)
     usage = Usage(connection)
-    usage.lost["dropped"] = dropped
+    usage.lose_unwritten(dropped)
     outcomes: dict[str, Admission] = {}
     for ids in in_chunks(list(sightings)):
         outcomes |= _Chunk(connection, usage, limits).take({id_: sightings[id_] for id_ in ids})
@@ -64,13 +81,13 @@ class _Chunk(NamedTuple):
         candidates = [
             row_of(_combined(seen, known.get(id_), decided.get(id_)), self.limits.lifetime)
             for id_, seen in sightings.items()
-            if id_ not in known or (known[id_]["stage"] == Stage.NOTED and any(map(_is_escalated, seen)))
+            if id_ not in known or _is_outranked(known[id_], seen)
         ]
         self.usage.read(key for row in candidates for key in keys_of(row))
         candidates.sort(key=lambda row: row["stage"])
         added = {row["id"]: row for row in candidates if self._reserve(row, protected=sightings)}
 
-        # A case that is now escalated replaces its old row, which has too little of the text to approve it by.
+        # A case that now matters more replaces its old row, which may have too little of the text to approve it by.
         if replaced := [known[id_] for id_ in added if id_ in known]:
             self.connection.execute(delete(cases).where(cases.c.id.in_([row["id"] for row in replaced])))
             self.usage.refund(replaced)
@@ -98,43 +115,46 @@ class _Chunk(NamedTuple):
 
     def _reserve(self, row: Row, protected: Collection[str]) -> bool:
         """Charge a case to its accounts and return True, or count it as lost. Cases in `protected` are not evicted."""
-        limits, is_escalated = self.limits, row["stage"] == Stage.ESCALATED
+        limits = self.limits
         caps = dict(zip(owners_of(row), (limits.store_bytes, limits.scope_bytes, limits.subject_bytes), strict=False))
         if row["size"] > limits.case_bytes or not (row["stage"] == Stage.DECIDED or self._fits(row, caps, protected)):
-            self.usage.lost["refused" if is_escalated else "dropped"] += 1
+            self.usage.lose([row])
             return False
         self.usage.charge([row])
-        if is_escalated:
-            for depth, (key, cap) in reversed(list(enumerate(caps.items()))):  # the sender's own cases go first
-                if (excess := self.usage[key].escalated + self.usage[key].noted - cap) > 0:
+        for depth, (key, cap) in reversed(list(enumerate(caps.items()))):  # the sender's own cases go first
+            for stage in _GIVES_WAY[row["stage"]]:
+                if (excess := self.usage[key].up_to(stage) - cap) > 0:
                     owners = {name: row[name] for name in ("scope_key", "subject_key")[:depth]}
-                    query = select(*USAGE_COLUMNS).filter_by(stage=Stage.NOTED, **owners).order_by(*_LEAST_USEFUL_FIRST)
-                    self.usage.lost["dropped"] += self._evict(query, excess, cap, protected)
+                    query = select(*USAGE_COLUMNS).filter_by(stage=stage, **owners).order_by(*_LEAST_USEFUL_FIRST)
+                    self._evict(query, excess, cap, protected)
+            if row["stage"] == Stage.RECORDED and self.usage[key].up_to(Stage.RECORDED) > cap:
+                self.usage.refund([row])  # only protected cases are left
+                return False
         return True
 
     def _fits(self, row: Row, caps: dict[int, int], protected: Collection[str]) -> bool:
-        """Return whether a pending case fits its accounts. For an escalation, part of a flood may be evicted."""
-        is_escalated = row["stage"] == Stage.ESCALATED
+        """Return whether an undecided case fits its accounts, once those that give way to it are evicted.
 
-        def taken(key: int) -> int:
-            return self.usage[key].escalated + (0 if is_escalated else self.usage[key].noted)
-
+        For an escalation, part of a flood may be evicted here.
+        """
+        stage, usage = row["stage"], self.usage
         # The last case may overrun a share, so that however small the share, one case fits.
-        if any(taken(key) >= self.limits.shares[kind] for kind, key in shares_of(row).items()):
+        if any(usage[key].up_to(stage) >= self.limits.shares[kind] for kind, key in shares_of(row).items()):
             return False
+        staying = min(stage, Stage.NOTED)
         for key, cap in reversed(caps.items()):
-            if (excess := taken(key) + row["size"] - cap) > 0:
-                if not is_escalated or key not in (STORE_KEY, row["scope_key"]):
+            if (excess := usage[key].up_to(staying) + row["size"] - cap) > 0:
+                if stage != Stage.ESCALATED or key not in (STORE_KEY, row["scope_key"]):
                     return False
                 if (flood := flood_in(self.connection, None if key == STORE_KEY else key)) is not None:
-                    self.usage.lost["refused"] += self._evict(flood, excess, cap, protected)
-                if taken(key) + row["size"] > cap:
+                    self._evict(flood, excess, cap, protected)
+                if usage[key].escalated + row["size"] > cap:
                     return False
         return True
 
-    def _evict(self, query: Select[*tuple[Any, ...]], excess: int, cap: int, protected: Collection[str]) -> int:
-        """Delete the query's first cases, until a little more than `excess` bytes are free. Return how many."""
-        size, count = excess + int(cap * _SPARE_SHARE), 0
+    def _evict(self, query: Select[*tuple[Any, ...]], excess: int, cap: int, protected: Collection[str]) -> None:
+        """Delete the query's first cases, until a little more than `excess` bytes are free."""
+        size = excess + int(cap * _SPARE_SHARE)
         query = query.where(cases.c.id.not_in(protected)).limit(_EVICTED_AT_ONCE)
         while size > 0 and (rows := self.connection.execute(query).all()):
             evicted = []
@@ -143,13 +163,17 @@ class _Chunk(NamedTuple):
                     evicted.append(row._mapping)
                     size -= row.size
             remove(self.connection, self.usage, evicted)
-            count += len(evicted)
-        return count
+            self.usage.lose(evicted)
 
     def _repeat(self, row: Row, seen: list[Case]) -> dict[str, Any]:
-        count, last_seen = row["count"] + sum(case.count for case in seen), seen[-1].last_seen
-        changes = {"count": count, "last_seen": last_seen, "expires_at": expiry_of(last_seen, self.limits.lifetime)}
-        return changes | {"case": row["id"], "turn": position_of({**row, "count": count})["turn"]}
+        last_seen = seen[-1].last_seen
+        changes = {
+            "count": row["count"] + sum(case.count for case in seen),
+            "last_seen": last_seen,
+            "expires_at": expiry_of(last_seen, self.limits.lifetime),
+            "monitored": row["monitored"] and not any(map(_was_stopped, seen)),
+        }
+        return changes | {"case": row["id"], "turn": position_of({**row, **changes})["turn"]}
 
     def _record_senders(self, sightings: dict[str, list[Case]], stored: dict[str, Row], before: dict[str, Any]) -> None:
         others: dict[str, set[int]] = {}
@@ -171,16 +195,27 @@ class _Chunk(NamedTuple):
             self.connection.execute(insert(senders), new)
 
 
-def _is_escalated(case: Case) -> bool:
-    return case.action is Action.ESCALATE
+def _rank(row: Row) -> tuple[Stage, bool]:
+    """Return a key that sorts an escalation first, then another case for review, an appeal, and a sample."""
+    return undecided_stage(row), row["purpose"] == "sample"
+
+
+def _is_outranked(old: Row, seen: list[Case]) -> bool:
+    return not old["label"] and any(_rank(vars(case)) < _rank(old) for case in seen)
+
+
+def _was_stopped(case: Case) -> bool:
+    """Return whether the guard withheld or blocked this sighting. A report, which counts 0, is no sighting."""
+    return case.action is not Action.ALLOW and not case.monitored and case.count > 0
 
 
 def _combined(seen: list[Case], old: Row | None, decision: Row | None) -> Case:
-    """Return the first escalated sighting, or else the first, with the count of all of them."""
-    case = next(filter(_is_escalated, seen), seen[0])
+    """Return the first of the sightings that matter most, with the count of all of them."""
+    case = min(seen, key=lambda case: _rank(vars(case)))
     if len(seen) == 1 and not (old or decision):
         return case
     changes = {"count": len(seen), "first_seen": seen[0].first_seen, "last_seen": seen[-1].last_seen}
+    changes["monitored"] = case.monitored and not any(map(_was_stopped, seen))
     if old:
-        changes |= {"count": len(seen) + old["count"], "first_seen": old["first_seen"]}
+        changes |= {"count": len(seen) + old["count"], "first_seen": old["first_seen"], "revision": old["revision"]}
     return case.model_copy(update=changes | dict(decision or {}))

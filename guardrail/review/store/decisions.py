@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,16 +17,16 @@ from guardrail.review.decision_cache import (
     LabelChange,
     ReviewedExample,
 )
-from guardrail.review.store.rows import ids_in_chunks, in_chunks, position_of
+from guardrail.review.store.rows import POSITION_COLUMNS, ids_in_chunks, in_chunks, position_of
 from guardrail.review.store.schema import cases, decisions, schema_version
 from guardrail.review.store.usage import USAGE_COLUMNS, Usage
 from guardrail.verdict import Label
 
-_PENDING = {"label": None, "reviewer": None, "decided_at": None}
+_DECISION = "label", "reviewer", "decided_at"
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
 _HISTORY = select(*decisions.c[*Decision.model_fields]).where(decisions.c.case_id.in_(_IDS)).order_by("number")
-_BY_ID = select(*USAGE_COLUMNS, *cases.c["action", "distance", "cocoten_score", "count"]).where(cases.c.id.in_(_IDS))
-_MOVED = "stage", "turn", *_PENDING
+_BY_ID = select(*USAGE_COLUMNS, *POSITION_COLUMNS).where(cases.c.id.in_(_IDS))
+_MOVED = "stage", "turn", "revision", *_DECISION
 _MOVE = update(cases).where(cases.c.id == bindparam("case"))
 _LATEST = select(schema_version.c.store_id, select(func.max(decisions.c.number)).scalar_subquery())
 
@@ -46,7 +46,7 @@ def record(connection: Connection, made: Sequence[Decision]) -> None:
         ids = list({decision.case_id for decision in chunk})
         decided = current_labels(connection, ids)
         if old := connection.execute(_BY_ID, {"ids": ids}).mappings().all():
-            new = [{**row, **decided.get(row["id"], _PENDING)} for row in old]
+            new = [{**row, **decided[row["id"]]} for row in old]
             new = [row | position_of(row) for row in new]
             connection.execute(_MOVE, [{"case": row["id"]} | {name: row[name] for name in _MOVED} for row in new])
             usage.refund(old)
@@ -58,14 +58,14 @@ def record_changes(connection: Connection, made: Sequence[Decision]) -> int:
     """Record the last decision on each case, unless its label is the current one. Return how many were recorded."""
     last = {decision.case_id: decision for decision in made}
     decided = current_labels(connection, list(last))
-    changes = [decision for id_, decision in last.items() if decided.get(id_, _PENDING)["label"] != decision.label]
+    changes = [decision for id_, decision in last.items() if decided.get(id_, {}).get("label") != decision.label]
     record(connection, changes)
     return len(changes)
 
 
 def undo(connection: Connection, ids: Sequence[str], reviewer: str | None) -> None:
     """Undo each case's current decision. The previous one, if any, applies again."""
-    stacks = _stacks(connection, ids)
+    stacks = _stacks(history(connection, ids))
     if undecided := [id_ for id_ in ids if not stacks.get(id_)]:
         raise UnknownCaseError(f"case {undecided[0]!r:.40} has no decision to undo")
     undos = [
@@ -89,9 +89,13 @@ def history(connection: Connection, ids: Sequence[str]) -> list[Decision]:
 
 
 def current_labels(connection: Connection, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Return the label, reviewer and time of each case's current decision."""
-    stacks = _stacks(connection, ids)
-    return {id_: {name: getattr(stack[-1], name) for name in _PENDING} for id_, stack in stacks.items() if stack}
+    """Return the label, reviewer and time of the current decision, and the revision, of each case with a history."""
+    made = history(connection, ids)
+    revisions = Counter(decision.case_id for decision in made)
+    return {
+        id_: {name: getattr(stack[-1], name) if stack else None for name in _DECISION} | {"revision": revisions[id_]}
+        for id_, stack in _stacks(made).items()
+    }
 
 
 def log_position(connection: Connection) -> LogPosition:
@@ -123,10 +127,10 @@ def examples_after(connection: Connection, number: int) -> list[tuple[str | None
     ]
 
 
-def _stacks(connection: Connection, ids: Sequence[str]) -> dict[str, list[Decision]]:
+def _stacks(made: Sequence[Decision]) -> dict[str, list[Decision]]:
     """Return each case's decisions that have not been undone, oldest first."""
     stacks: dict[str, list[Decision]] = defaultdict(list)
-    for decision in history(connection, ids):
+    for decision in made:
         if decision.is_undo:
             stacks[decision.case_id].pop()
         else:

@@ -3,8 +3,9 @@
 import time
 from uuid import uuid4
 
-from sqlalchemy import Connection, LargeBinary, column, delete, insert, inspect, select, table, update
+from sqlalchemy import Connection, LargeBinary, column, delete, func, insert, inspect, select, table, update
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.schema import CreateColumn
 
 from guardrail.review.cases import Case, Decision, QueueError
 from guardrail.review.store import raw_sql, schema
@@ -38,7 +39,10 @@ def migrate(connection: Connection, backend: Backend) -> str:
             case 1:
                 _from_format_1(connection)
             case 2:
-                _from_format_2(connection)
+                _from_format_3(connection)
+                _recompute_accounts(connection)
+            case 3:
+                _from_format_3(connection)
     [(store_id,)] = raw_sql.run(connection, f"SELECT store_id FROM {schema.schema_version.name}")
     connection.commit()
     return str(store_id)
@@ -94,12 +98,27 @@ def _from_format_1(connection: Connection) -> None:
     connection.exec_driver_sql("DROP TABLE old_decisions")
 
 
-def _from_format_2(connection: Connection) -> None:
-    """Recompute the accounts. Format 2 has the same tables, but no accounts for sources, threads and large cases."""
+def _from_format_3(connection: Connection) -> None:
+    """Add the new columns, indexes and tables, and count each case's revisions."""
+    for changed in (schema.cases, schema.accounts):
+        existing = {each["name"] for each in inspect(connection).get_columns(changed.name)}
+        for new in (each for each in changed.c if each.name not in existing):
+            connection.exec_driver_sql(f"ALTER TABLE {changed.name} ADD {CreateColumn(new).compile(connection)}")
+    connection.exec_driver_sql("DROP INDEX guardrail_cases_order")
+    for index in schema.cases.indexes:
+        index.create(connection, checkfirst=True)
+    schema.metadata.create_all(connection)
+    logged = schema.decisions.c.case_id
+    revision = select(func.count()).where(logged == schema.cases.c.id).scalar_subquery()
+    connection.execute(update(schema.cases).where(schema.cases.c.id.in_(select(logged))).values(revision=revision))
+    connection.execute(update(schema.schema_version).values(version=schema.VERSION))
+
+
+def _recompute_accounts(connection: Connection) -> None:
+    """Format 2 has the tables of format 3, but no accounts for sources, threads and large cases."""
     connection.execute(delete(schema.accounts))
     usage = Usage(connection)
     pending = select(*USAGE_COLUMNS).where(schema.cases.c.stage < schema.Stage.DECIDED)
     for chunk in connection.execute(pending).mappings().partitions(500):
         usage.charge(chunk)
     usage.save()
-    connection.execute(update(schema.schema_version).values(version=schema.VERSION))

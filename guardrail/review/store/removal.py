@@ -1,15 +1,24 @@
 """Delete cases: by expiry, by a purge, or to make room."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Connection, Select, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, Select, delete, exists, func, select, update
 
 from guardrail.review.store.decisions import log_position
 from guardrail.review.store.rows import Row, in_chunks, key_of
-from guardrail.review.store.schema import FIXED_ID_CHARACTERS, Stage, cases, decisions, schema_version, senders
+from guardrail.review.store.schema import (
+    FIXED_ID_CHARACTERS,
+    LOSS_DAYS,
+    Stage,
+    cases,
+    decisions,
+    recent_losses,
+    schema_version,
+    senders,
+)
 from guardrail.review.store.usage import USAGE_COLUMNS, Usage
 
 _DELETED_AT_ONCE = 1_000  # escalations wait for each such transaction
@@ -43,7 +52,7 @@ def flood_in(connection: Connection, scope_key: int | None) -> Select[*tuple[Any
 
 
 def any_expired(connection: Connection) -> bool:
-    return connection.execute(_expired().limit(1)).first() is not None
+    return bool(connection.scalar(select(_expired().exists() | exists().where(_is_old_loss()))))
 
 
 def expire_some(connection: Connection) -> None:
@@ -51,8 +60,9 @@ def expire_some(connection: Connection) -> None:
     rows = connection.execute(_expired().limit(_DELETED_AT_ONCE)).mappings().all()
     usage = Usage(connection)
     remove(connection, usage, rows)
-    usage.lost["expired"] = len(rows)
+    usage.lose(rows, "expired")
     usage.save()
+    connection.execute(delete(recent_losses).where(_is_old_loss()))
 
 
 def purge(connection: Connection, scope: str | None, subject: str | None, before: datetime | None) -> int:
@@ -71,6 +81,8 @@ def purge(connection: Connection, scope: str | None, subject: str | None, before
         )
     if subject is None:
         connection.execute(caseless)
+        if scope is not None and before is None:
+            connection.execute(delete(recent_losses).filter_by(scope_key=key_of("scope", scope)))
     else:
         also_sent = select(senders.c.case_id).where(senders.c.subject_key == key_of("subject", subject))
         selected = selected.where((cases.c.subject == subject) | cases.c.id.in_(also_sent))
@@ -86,5 +98,9 @@ def purge(connection: Connection, scope: str | None, subject: str | None, before
 
 
 def _expired() -> Select[*tuple[object, ...]]:
-    is_pending = cases.c.stage.in_([Stage.ESCALATED, Stage.NOTED])
-    return select(*USAGE_COLUMNS).where(is_pending, cases.c.expires_at <= datetime.now(UTC))
+    is_undecided = cases.c.stage.in_([Stage.ESCALATED, Stage.NOTED, Stage.RECORDED])
+    return select(*USAGE_COLUMNS).where(is_undecided, cases.c.expires_at <= datetime.now(UTC))
+
+
+def _is_old_loss() -> ColumnElement[bool]:
+    return recent_losses.c.hour < datetime.now(UTC) - timedelta(days=LOSS_DAYS)

@@ -22,6 +22,10 @@ _CHUNK_SIZE = 400  # an old SQLite takes 999 values in a statement, and one stat
 _FIELDS = [name for name in Case.model_fields if name in cases.c]
 _SIZED = "text", "scope", "source", "subject", "thread", "run"
 WHOLE_CASES = select(*cases.c[*_FIELDS, "marks"])
+POSITION_COLUMNS = cases.c[
+    "action", "purpose", "distance", "cocoten_score", "count", "last_seen", "label", "decided_at"
+]
+"""The columns of a case that `position_of` needs."""
 
 
 def row_of(case: Case, lifetime: timedelta | None) -> dict[str, Any]:
@@ -54,13 +58,21 @@ def case_of(row: Sequence[Any]) -> Case:
 
 
 def position_of(row: Row) -> dict[str, Any]:
-    """Return a case's place in review order: the most informative pending cases first, and the latest decided ones."""
+    """Return a case's place in review order: the most informative pending cases first, and the latest of the rest."""
     if row["label"]:
         return {"stage": Stage.DECIDED, "turn": -row["decided_at"].timestamp()}
+    if (stage := undecided_stage(row)) is Stage.RECORDED:
+        return {"stage": stage, "turn": -row["last_seen"].timestamp()}
     closeness = 1 / (1 + abs(row["distance"]))
     disagreement = abs(row["cocoten_score"] - (row["distance"] > 0))  # between the two methods
     value = (closeness + disagreement) * (1 + math.log10(row["count"]))
-    return {"stage": Stage.ESCALATED if row["action"] == Action.ESCALATE else Stage.NOTED, "turn": -value}
+    return {"stage": stage, "turn": -value}
+
+
+def undecided_stage(row: Row) -> Stage:
+    if row["purpose"] != "review":
+        return Stage.RECORDED
+    return Stage.ESCALATED if row["action"] == Action.ESCALATE else Stage.NOTED
 
 
 def expiry_of(last_seen: datetime, lifetime: timedelta | None) -> datetime | None:

@@ -16,9 +16,12 @@ from sqlalchemy import (
     String,
     Table,
     TypeDecorator,
+    false,
 )
 
-VERSION = 3
+VERSION = 4
+LOSS_DAYS = 30
+"""How long `recent_losses` keeps a row."""
 FIXED_ID_CHARACTERS = 16
 """The length of the prefix of `store_id` that a purge keeps. It tells a purged store from a new one."""
 
@@ -28,8 +31,10 @@ class Stage(IntEnum):
 
     ESCALATED = 0
     NOTED = 1
-    """Pending, but allowed or blocked. Nobody waits for such a case, so it is evicted first."""
+    """Pending, but allowed or blocked. Nobody waits for such a case, so it is evicted for an escalation."""
     DECIDED = 2
+    RECORDED = 3
+    """An undecided appeal or sample. It is not pending work, and is evicted first."""
 
 
 class AnyText(TypeDecorator[str]):
@@ -101,12 +106,16 @@ cases = Table(
     Column("run", AnyText),
     Column("point", LargeBinary, nullable=False),
     Column("marks", String, nullable=False),  # the passages and the deciding tokens, as JSON
+    Column("purpose", String, nullable=False, server_default="review"),
+    Column("monitored", Boolean, nullable=False, server_default=false()),
+    Column("revision", Integer, nullable=False, server_default="0"),
     Column("text", AnyText, nullable=False),
 )
 REVIEW_ORDER = cases.c.stage, cases.c.turn, cases.c.first_seen, cases.c.id
 # It holds all that a selection filters by, so that listing and counting never read the texts.
-_FILTERED = "label", "action", "channel", "zone", "scope_key", "source_key", "subject_key"
-Index("guardrail_cases_order", *REVIEW_ORDER, *cases.c[_FILTERED])
+_FILTERED = "label", "action", "channel", "zone", "scope_key", "source_key", "subject_key", "purpose", "monitored"
+Index("guardrail_cases_order", *REVIEW_ORDER, *cases.c[_FILTERED], cases.c.last_seen)
+Index("guardrail_cases_digest", cases.c.digest)
 Index("guardrail_cases_expiry", cases.c.stage, cases.c.expires_at)
 
 # The other subjects that sent a case's text, so that a purge of any of them finds it.
@@ -132,13 +141,14 @@ decisions = Table(
     sqlite_autoincrement=True,
 )
 
-# The bytes of pending cases, for the store, each scope, and in it each subject, source and thread, and large cases.
+# The bytes of undecided cases, for the store, each scope, and in it each subject, source and thread, and large cases.
 accounts = Table(
     "guardrail_accounts",
     metadata,
     Column("key", BigInteger, primary_key=True, autoincrement=False),
     Column("escalated", BigInteger, nullable=False),
     Column("noted", BigInteger, nullable=False),
+    Column("recorded", BigInteger, nullable=False, server_default="0"),
 )
 
 losses = Table(
@@ -147,6 +157,23 @@ losses = Table(
     Column("dropped", BigInteger, nullable=False),
     Column("refused", BigInteger, nullable=False),
     Column("expired", BigInteger, nullable=False),
+)
+
+# Lost cases by scope. Each counts in the hour in which it arrived, and by its cause in the hour in which it was lost.
+recent_losses = Table(
+    "guardrail_recent_losses",
+    metadata,
+    Column("hour", Moment, primary_key=True),
+    Column("scope_key", BigInteger, primary_key=True, autoincrement=False),
+    *(Column(name, BigInteger, nullable=False) for name in ("arrived", "dropped", "refused", "expired")),
+)
+
+reviewers = Table(
+    "guardrail_reviewers",
+    metadata,
+    Column("name", AnyText, primary_key=True),
+    Column("scopes", String, nullable=False),  # as JSON
+    Column("token_digest", String, nullable=False, unique=True),
 )
 
 # Only a write can tell whether the store takes writes.

@@ -1,26 +1,23 @@
 """Build what the page and the terminal show. Every string in a view is safe to print."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from guardrail.channels import HEADS, Channel
+from guardrail.channels import Channel
 from guardrail.detectors.ldt.zones import MEANINGS, Zone
-from guardrail.model import Model
-from guardrail.review.cases import Case, Selection
+from guardrail.review.cases import Case, Purpose, Selection
 from guardrail.review.queue import ReviewQueue
 from guardrail.review.views.differences import differences
 from guardrail.review.views.markup import Segment, highlighted, preview, segments, visible
-from guardrail.text import Tokens
-from guardrail.text.folding import fold
-from guardrail.verdict import REASONS, Action, Label, digest_of, merged
+from guardrail.review.views.readings import readings, tokenize
+from guardrail.verdict import REASONS, Action, Label, digest_of
 
 Order = Literal["work", "grouped", "ranked"]
 _ORIGIN = "source", "scope", "subject", "thread", "run"
 _COMPARED_CHARACTERS = 500_000  # for one group; further members stay pending
-_CONTEXT_TOKENS = 4
 
 
 class Entry(NamedTuple):
@@ -39,11 +36,16 @@ class Summary:
     preview: str
     channel: Channel
     action: Action
+    monitored: bool
+    purpose: Purpose
     zone: Zone
     distance: float
     count: int
     first_seen: datetime
+    last_seen: datetime
     label: Label | None
+    reviewer: str
+    revision: int
     origin: dict[str, str]
 
 
@@ -54,6 +56,7 @@ class Member:
     summary: Summary
     differences: list[Segment]
     """Its differences from the open case. Empty if the stored texts are the same."""
+    is_whole: bool
     readings: list[list[Segment]]
     """Its decoded stretches that the open case does not have."""
 
@@ -67,7 +70,7 @@ class CaseView:
     is_whole: bool
     """False for an excerpt or a scrubbed text."""
     readings: list[list[Segment]]
-    """What the detector read in each encoded or disguised stretch."""
+    """What each encoded or disguised stretch says."""
     tokens: list[Segment]
     """The deciding tokens, the strongest first."""
     reason: str
@@ -88,14 +91,19 @@ def listing(queue: ReviewQueue, selection: Selection, order: Order, limit: int, 
 
 def summary(case: Case) -> Summary:
     origin = {name: visible(value) for name in _ORIGIN if (value := getattr(case, name)) is not None}
-    facts = case.channel, case.action, case.zone, case.distance, case.count, case.first_seen, case.label
-    return Summary(case.id, preview(case), *facts, origin)
+    shown = vars(case) | {"preview": preview(case), "reviewer": visible(case.reviewer or ""), "origin": origin}
+    return Summary(**{field.name: shown[field.name] for field in fields(Summary)})
 
 
-def case_view(case: Case, similar: Sequence[Case] = ()) -> CaseView:
+def standing(case: Case | Summary) -> str:
+    """Return a case's label, or else what the guard did, as one word for a terminal."""
+    return case.label or (f"would-{case.action}" if case.monitored and case.action is not Action.ALLOW else case.action)
+
+
+def case_view(case: Case, similar: Sequence[Case] = (), search: str | None = None) -> CaseView:
     """Return the view of a case, with those of the `similar` cases that have the same label."""
-    tokens = _tokenize(case.text, case.channel)
-    readings = _decoded_stretches(tokens)
+    tokens = tokenize(case.text, case.channel)
+    decoded = readings(tokens)
     # A group's cases must have the same label, so that one undo can restore them all.
     alike = [other for other in similar if other.label == case.label]
     sizes = accumulate(len(case.text) + len(other.text) for other in alike)
@@ -103,9 +111,9 @@ def case_view(case: Case, similar: Sequence[Case] = ()) -> CaseView:
     strongest = sorted(case.tokens, key=lambda token: -abs(token.magnitude))
     return CaseView(
         summary=summary(case),
-        text=highlighted(case),
-        is_whole=digest_of(case.text) == case.digest,
-        readings=[list(segments(words)) for words in readings],
+        text=highlighted(case, search),
+        is_whole=_is_whole(case),
+        readings=[list(segments(reading)) for reading in decoded],
         tokens=[
             Segment(visible(tokens.words_between(token.start, token.end)), magnitude=token.magnitude)
             for token in strongest
@@ -113,27 +121,15 @@ def case_view(case: Case, similar: Sequence[Case] = ()) -> CaseView:
         reason=REASONS[case.cause],
         meaning=MEANINGS[case.zone],
         cocoten_score=case.cocoten_score,
-        members=[_member(other, case, frozenset(readings)) for other in compared],
+        members=[_member(other, case, frozenset(decoded)) for other in compared],
     )
 
 
 def _member(case: Case, leader: Case, known: frozenset[str]) -> Member:
-    readings = (words for words in _decoded_stretches(_tokenize(case.text, case.channel)) if words not in known)
+    own = (reading for reading in readings(tokenize(case.text, case.channel)) if reading not in known)
     changed = [] if case.text == leader.text else differences(leader.text, case.text)
-    return Member(summary(case), changed, [list(segments(words)) for words in readings])
+    return Member(summary(case), changed, _is_whole(case), [list(segments(reading)) for reading in own])
 
 
-def _tokenize(text: str, channel: Channel) -> Tokens:
-    """Tokenize with the shipped model, whose vocabulary every fine-tuned model shares."""
-    return Model.shipped().detectors[HEADS[channel]].tokens(text, strict=False)
-
-
-def _decoded_stretches(tokens: Tokens) -> list[str]:
-    """Return each stretch that the detector reads differently from how it is written, with a few words around it."""
-    disguised = [
-        index
-        for index, (word, (start, end)) in enumerate(zip(tokens.words, tokens.offsets.tolist(), strict=True))
-        if (written := tokens.text[start:end]).lower() != word and word not in fold(visible(written))
-    ]
-    stretches = merged((max(index - _CONTEXT_TOKENS, 0), index + 1 + _CONTEXT_TOKENS) for index in disguised)
-    return [" ".join(tokens.words[stretch.start : stretch.end]) for stretch in stretches]
+def _is_whole(case: Case) -> bool:
+    return digest_of(case.text) == case.digest

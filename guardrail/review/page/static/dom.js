@@ -7,7 +7,7 @@ export function h(name, ...parts) {
   const [tag, ...classes] = name.split(".");
   const element = document.createElement(tag);
   element.classList.add(...classes);
-  for (const part of parts.flat(2).filter(Boolean)) {
+  for (const part of parts.flat(Infinity).filter(Boolean)) {
     if (typeof part === "string" || part instanceof Node) element.append(part);
     else for (const [key, value] of Object.entries(part)) setAttribute(element, key, value);
   }

@@ -1,58 +1,96 @@
-// The queue's health and losses, and its cases by day, zone and channel.
+// Are the reviewers keeping up? Arrivals against decisions, what waits and where it comes from, and what was lost.
 
 import { h } from "./dom.js";
-import { NAMES, cases, number } from "./words.js";
+import { NAMES, ZONE_MEANINGS, ago, cases, number } from "./words.js";
 
 const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", timeZone: "UTC" });
-const sum = (tallies) => tallies.reduce((total, tally) => total + tally.cases, 0);
-const where = (tallies, field, value) => tallies.filter((tally) => tally[field] === value);
+const sum = (rows, field) => rows.reduce((total, row) => total + row[field], 0);
+const dayName = ({ day }) => DAY.format(new Date(day));
 
-export function drawOverview({ location, health, decided, days, tallies }) {
-  const trouble = health.problem ?? health.data_loss;
-  const state = trouble ? h("p.health.failing", trouble) : h("p.health", "The queue takes new cases.");
+/** `showCases` opens the waiting cases with some filters. */
+export function drawOverview(overview, showCases) {
+  const [tone, answer] = assessment(overview);
+  const heading = h("div.heading", h(`p.health.${tone}`, answer), overview.location && h("code", overview.location));
+  if (!overview.days) return h("article", heading);
+  const { health, waiting, withheld, oldest, last_day, days, decided, tallies, top } = overview;
+  const lost = (name, meaning) => {
+    const field = name.toLowerCase();
+    const ever = health[field] ? ` ${number(health[field])} since the queue was made.` : "";
+    return tile(name, number(sum(days, field)), `${meaning}${ever}`, sum(days, field) > 0 && "loss");
+  };
+  const openOldest = oldest && h("button.link", { onclick: () => showCases({ search: oldest.id }) }, "Open the case");
   return h(
     "article",
-    h("div.heading", state, h("code", location)),
+    heading,
     h(
       "dl.tiles",
-      tile("Withheld", health.escalated, "Texts that wait for your decision"),
-      tile("Pending", health.pending, `In all, taking ${((health.pending_bytes ?? 0) / 1e6).toFixed(1)} MB`),
-      tile("Decided", decided, "Cases with a standing decision"),
+      tile("Arrived", number(last_day.arrived), "In 24 hours, lost ones included"),
+      tile("Decided", number(last_day.decided), `In 24 hours, of ${number(decided)} in all`),
+      tile("Waiting", number(waiting), `${number(withheld)} of them withheld`),
+      tile("Oldest waiting", oldest ? ago(oldest.first_seen) : "none", openOldest || "Nothing waits"),
     ),
-    h("section.card", h("h2", `New cases in ${days.length} days`, h("small", cases(sum(tallies)))), byDay(days, tallies)),
-    h("div.pair", shares("zone", tallies), shares("channel", tallies)),
-    h("h2", "Lost to review", h("small", "Since the queue was made")),
+    byDay(days),
+    h("div.pair", origins("source", top.source, waiting, showCases), origins("scope", top.scope, waiting, showCases)),
+    h("h2", "Lost to review", h("small", `In ${days.length} days`)),
     h(
       "dl.tiles",
-      tile("Refused", health.refused, "Escalations that found no room, and were blocked", "loss"),
-      tile("Dropped", health.dropped, "Other cases that found no room or gave up theirs", "loss"),
-      tile("Expired", health.expired, "Cases that nobody decided in time", "loss"),
+      lost("Refused", "Escalations that found no room in the queue."),
+      lost("Dropped", "Other cases that found no room, or gave up theirs."),
+      lost("Expired", "Cases that nobody reviewed in time."),
     ),
+    h("div.pair", shares("zone", tallies, ZONE_MEANINGS), shares("channel", tallies)),
   );
 }
 
-function tile(name, value, meaning, kind) {
-  const figure = h("dd.figure", value === null ? "unknown" : number(value));
-  return h(kind && value ? `div.card.${kind}` : "div.card", h("dt", name), figure, h("dd.aside", meaning));
+/** The guard may have smaller limits than this server, so a full queue shows in what it refused. */
+function assessment({ health, waiting, last_day: { arrived, decided, refused, dropped, expired } = {} }) {
+  const trouble = health.problem ?? health.data_loss;
+  if (trouble || waiting === undefined) return ["failing", `Not working: ${trouble ?? "the queue cannot be read"}.`];
+  const pace = `In 24 hours, ${cases(arrived)} arrived and ${number(decided)} ${decided === 1 ? "was" : "were"} decided.`;
+  if (refused) return ["failing", `The queue has been full: it refused ${cases(refused)} that needed a review. ${pace}`];
+  if (dropped + expired) return ["loss", `Losing cases: ${number(dropped)} dropped and ${number(expired)} expired. ${pace}`];
+  if (waiting && (arrived > decided || !decided)) return ["loss", `Falling behind. ${pace}`];
+  return ["benign", `Keeping up. ${pace}`];
 }
 
-function byDay(days, tallies) {
-  const most = Math.max(...days.map((day) => sum(where(tallies, "day", day))), 1);
+function tile(name, figure, meaning, tone) {
+  return h(tone ? `div.card.${tone}` : "div.card", h("dt", name), h("dd.figure", figure), h("dd.aside", meaning));
+}
+
+function byDay(days) {
+  const most = Math.max(...days.flatMap(({ arrived, decided }) => [arrived, decided]), 1);
+  const kinds = ["arrived", "decided"];
   const columns = days.map((day) => {
-    const own = where(tallies, "day", day);
-    const title = `${DAY.format(new Date(day))}: ${cases(sum(own))}`;
-    const zones = Object.keys(NAMES.zone).map((zone) => h(`i.${zone}`, { "--share": sum(where(own, "zone", zone)) / most }));
-    return h("li", { title, "aria-label": title }, zones);
+    const title = `${dayName(day)}: ${number(day.arrived)} arrived, ${number(day.decided)} decided`;
+    return h("li", { title, "aria-label": title }, kinds.map((kind) => h(`i.${kind}`, { "--share": day[kind] / most })));
   });
-  const axis = [days[0], days.at(-1)].map((day) => h("span", DAY.format(new Date(day))));
-  return [h("div.scale", number(most)), h("ol.days", columns), h("div.scale", axis)];
+  return h(
+    "section.card",
+    h("h2", "Arrivals and decisions", h("small", `By day, in UTC`)),
+    h("p.legend", kinds.map((kind) => h("span", h(`i.swatch.${kind}`), `${number(sum(days, kind))} ${kind}`))),
+    h("div.scale", number(most)),
+    h("ol.days", columns),
+    h("div.scale", [days[0], days.at(-1)].map((day) => h("span", dayName(day)))),
+  );
 }
 
-function shares(field, tallies) {
-  const rows = Object.entries(NAMES[field]).map(([value, name]) => {
-    const found = sum(where(tallies, field, value));
-    const bar = h(`i.${value}`, { "--share": found / (sum(tallies) || 1) });
-    return h("tr", h("th", { scope: "row" }, name), h("td.bar", bar), h("td", number(found)));
+function origins(field, top, waiting, showCases) {
+  const rows = top.map(({ name, can_filter, cases: count }) => {
+    const label = name === null ? h("span.aside", `No ${field}`) : h("bdi", name);
+    return bar(can_filter ? h("button.link", { onclick: () => showCases({ [field]: name }) }, label) : label, count, waiting);
   });
-  return h("section.card", h("h2", `By ${field}`), h("table", rows));
+  return h("section.card", h("h2", `Top ${field}s`, h("small", "Of waiting cases")), rows.length ? h("table", rows) : h("p.aside", "None"));
+}
+
+function shares(field, tallies, meanings = {}) {
+  const rows = Object.entries(NAMES[field]).map(([value, name]) => {
+    const count = sum(tallies.filter((tally) => tally[field] === value), "cases");
+    return bar([name, meanings[value] && h("small.aside", meanings[value])], count, sum(tallies, "cases"));
+  });
+  return h("section.card", h("h2", `By ${field}`, h("small", "Of the new cases")), h("table", rows));
+}
+
+function bar(label, count, total) {
+  const share = h("i", { "--share": Math.min(count / (total || 1), 1) });
+  return h("tr", h("th", { scope: "row" }, label), h("td.bar", share), h("td", number(count)));
 }
