@@ -111,6 +111,12 @@ def _reference(text: str) -> str:
     return found
 
 
+def _short(search: str) -> str:
+    if len(search) > MAX_SEARCH_CHARACTERS:  # pydantic's own limit would refuse a lone surrogate
+        raise ValueError(f"a search has at most {MAX_SEARCH_CHARACTERS} characters")
+    return search
+
+
 class Selection(Frozen):
     """A filter on cases. Fields that are None are ignored."""
 
@@ -137,7 +143,7 @@ class Selection(Frozen):
     """What `since` and `until` apply to. "seen" is any time from the first sighting to the last."""
     containing: str | None = None
     """Part of the stored text, in the same letter case. This filter is slow, as it has no index."""
-    search: Annotated[str, Field(max_length=MAX_SEARCH_CHARACTERS)] | None = None
+    search: Annotated[str, AfterValidator(_short)] | None = None
     """Like `containing`, but in any letter case and with any white space between the words."""
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -21,12 +22,11 @@ _FIREFOX_OFFLINE = {
     "toolkit.telemetry.enabled": False,
 }
 # The page drops a key that comes too soon after a case. With its clock behind, none does, and tests need not wait.
-_SHIFT_CLOCK = """
+SHIFT_CLOCK = """
 window.clockShift = -1e6;
-const now = performance.now.bind(performance);
-performance.now = () => now() + window.clockShift;
+performance.now = () => Performance.prototype.now.call(performance) + window.clockShift;
 """
-_SETTLE = """async () => {
+SETTLE = """async () => {
   const frame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
   for (let tries = 0; !document.querySelector("#detail > *") || document.querySelector("[aria-busy=true]"); tries++) {
     if (tries > 4000) throw new Error("the page stays busy");
@@ -37,24 +37,34 @@ _SETTLE = """async () => {
 
 
 def launch_chromium(playwright):
-    return playwright.chromium.launch(executable_path=program("chromium"), args=_CHROMIUM_OFFLINE)
+    return playwright.chromium.launch(executable_path=program("chromium"), args=[*_CHROMIUM_OFFLINE, "--disable-gpu"])
 
 
-def launch_firefox(playwright):
-    """The system's own Firefox, over WebDriver BiDi."""
+@contextmanager
+def launched_firefox(folder):
+    """The system's own Firefox, through Mozilla's driver. Playwright needs a build of its own."""
+    from marionette_driver.marionette import Marionette
+
     path = shutil.which("firefox-esr") or program("firefox")
-    return playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=_FIREFOX_OFFLINE)
+    firefox = Marionette(bin=path, port=0, headless=True, prefs=_FIREFOX_OFFLINE, workspace=str(folder))
+    try:
+        firefox.start_session()
+        firefox.set_window_rect(**DESKTOP)
+        yield firefox
+    finally:
+        firefox.quit(in_app=False)
+        firefox.cleanup()
 
 
 def visit(tab, link):
-    tab.add_init_script(_SHIFT_CLOCK)
+    tab.add_init_script(SHIFT_CLOCK)
     tab.goto(link)
     settle(tab)
 
 
 def settle(tab):
     """Wait until the page has nothing more to load, and has drawn it."""
-    tab.evaluate(_SETTLE)
+    tab.evaluate(SETTLE)
 
 
 def press(tab, keys):

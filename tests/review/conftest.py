@@ -24,14 +24,25 @@ def served(queue):
         yield page
 
 
+@pytest.fixture(scope="module")
+def _reused_tab(browser):
+    return browser.new_page(reduced_motion="reduce", timezone_id="Asia/Tokyo")
+
+
 @pytest.fixture
-def tab(browser, served):
-    errors, requests = [], []
-    with browser.new_context(viewport=DESKTOP, reduced_motion="reduce", timezone_id="Asia/Tokyo") as context:
-        tab = context.new_page()
-        tab.on("pageerror", lambda error: errors.append(error))
-        tab.on("request", lambda request: requests.append(request.url))
-        yield tab
+def tab(_reused_tab, served):
+    """Opening a tab is slow, so a module's tests share one. Each has its own port, and so its own storage."""
+    tab, errors, requests = _reused_tab, [], []
+    listeners = {"pageerror": lambda error: errors.append(error), "request": lambda sent: requests.append(sent.url)}
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size(DESKTOP)
+    tab.emulate_media(color_scheme="light")
+    yield tab
+    tab.goto("about:blank")
+    tab.unroute_all()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert errors == []
     # Chromium draws the icon of a date field from a data: URL.
     foreign = [url for url in requests if not url.startswith((served.url, "data:"))]

@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.review.browsers import settle
 from tests.review.samples import HOSTILE, hold, hold_group, hold_singles, labels
 
 GLANCE_MS = 400
@@ -9,6 +10,7 @@ GLANCE_MS = 400
 
 def read(tab, case_id):
     expect(tab.locator(f'[aria-busy="false"] > [data-id="{case_id}"]')).to_be_visible()
+    settle(tab)
     tab.wait_for_timeout(GLANCE_MS)
 
 
@@ -39,6 +41,7 @@ def test_neither_a_held_key_nor_a_slow_server_labels_an_unseen_case(queue, serve
     waiting.pop().continue_()
     read(tab, ids[1])
     tab.keyboard.down("b")  # a repeat, as it was never released
+    tab.keyboard.up("b")
     tab.wait_for_timeout(GLANCE_MS)
     assert labels(queue, ids) == ["benign", None, None]
 

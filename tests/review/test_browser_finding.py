@@ -11,6 +11,13 @@ from tests.review.browsers import DESKTOP, PHONE, accessibility_faults, click, e
 from tests.review.samples import hold, hold_group, hold_singles, labels, make_case
 
 
+@pytest.fixture
+def tab_with_fake_clock(browser):
+    with browser.new_page(viewport=DESKTOP) as tab:
+        tab.clock.install()
+        yield tab
+
+
 def search(tab, text):
     tab.get_by_role("searchbox").fill(text)
     press(tab, ["Enter"])
@@ -113,9 +120,9 @@ def test_a_deleted_queue_is_reported_in_the_list_and_the_overview(queue, served,
 
 
 @pytest.mark.parametrize("answer", [lambda route: route.abort(), lambda _: None], ids=["stopped", "hung"])
-def test_counts_are_withdrawn_while_the_server_does_not_answer(queue, served, tab, answer):
+def test_counts_are_withdrawn_while_the_server_does_not_answer(queue, served, tab_with_fake_clock, answer):
+    tab = tab_with_fake_clock
     hold_singles(queue, 2)
-    tab.clock.install()
     tab.goto(served.link)
     expect(tab).to_have_title("(2) Guardrail review")
     tab.route("**/api/**", answer)

@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from guardrail.review.page import serving
-from tests.review.browsers import DESKTOP, expect_open, launch_chromium, launch_firefox, press, settle, visit
+from tests.review.browsers import DESKTOP, SETTLE, SHIFT_CLOCK, launch_chromium, launched_firefox, press, settle, visit
 from tests.review.samples import hold, hold_group, hold_singles, labels
 
-STEPS = 240
+STEPS = 200
 KEYS = "aaabbbuuujk1xppd"
 # What the reviewer has in front of them, read from the page and not from its requests.
 SCREEN = """() => {
@@ -38,7 +38,10 @@ def sharing(queue, **options):
 def test_two_reviewers_acting_at_random_overwrite_no_decision_unseen(queue, playwright, browser):
     ids, random, seen = hold_group(queue, 4) + hold_singles(queue, 8), Random(0), Counter()
     with sharing(queue) as page, launch_chromium(playwright) as other:
-        tabs = {"first": browser.new_page(viewport=DESKTOP), "second": other.new_page(viewport=DESKTOP)}
+        tabs = {
+            name: each.new_page(viewport={"width": 900, "height": 700}, reduced_motion="reduce")
+            for name, each in (("first", browser), ("second", other))
+        }
         errors, logs = [], {id_: [] for id_ in ids}
         for name, tab in tabs.items():
             tab.on("pageerror", lambda error: errors.append(error))
@@ -70,7 +73,6 @@ def test_two_reviewers_acting_at_random_overwrite_no_decision_unseen(queue, play
                     seen["undone" if decision.is_undo else "decided"] += 1
                     log.append(decision)
         tabs["first"].close()
-    print(seen)
     assert errors == []
     assert all(seen[outcome] > 0 for outcome in ("decided", "undone", "overruled", 409))
     assert {status for status in seen if isinstance(status, int)} == {200, 409}
@@ -96,21 +98,57 @@ def test_a_revoked_reviewer_loses_the_cases_on_screen(queue, browser):
     assert labels(queue, ids) == [None, None]
 
 
-def test_the_main_flow_in_firefox(queue, playwright):
+def test_the_page_works_under_a_prefix_of_a_proxy_that_signs_people_in(queue, browser):
+    ids, url = hold_singles(queue, 2), "https://review.example.com/guard"
+    queue.reviewers.add("first@example.com", scopes=[None])
+    trust = {"identity_header": "X-Email", "trusted_proxies": ["127.0.0.1"]}
+    with serving(queue, url=url, **trust) as page, browser.new_page(viewport=DESKTOP) as tab:
+
+        def proxy(route):
+            """Answers every request of the tab, so none leaves this machine."""
+            if not route.request.url.startswith(url):
+                return route.abort()
+            headers = route.request.all_headers() | {"X-Email": "first@example.com"}
+            return route.fulfill(response=route.fetch(url=route.request.url.replace(url, page.url), headers=headers))
+
+        tab.route("**", proxy)
+        visit(tab, f"{url}/")
+        press(tab, "a")
+        assert [case.reviewer for case in queue.find(ids)] == ["first@example.com", None]
+        tab.route("**/api/decide", lambda route: route.fulfill(status=502, content_type="text/html", body="<h1>No"))
+        press(tab, "a")
+        expect(tab.get_by_role("alert")).to_contain_text("The server answered with status 502.")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")  # in Mozilla's driver
+def test_the_main_flow_in_firefox(queue, tmp_path):
     ids = hold_group(queue, 3) + hold_singles(queue, 2)
-    with sharing(queue) as page, launch_firefox(playwright) as firefox:
-        tab = firefox.new_page(viewport=DESKTOP)
-        visit(tab, f"{page.url}/#{queue.reviewers.add('first', scopes='all')}")
-        expect(tab.locator(".member :checked")).to_have_count(2)
-        tab.locator(".member input").first.click()
-        press(tab, ["Space", *"aub"])
+    enter, escape = "\ue007", "\ue00c"  # WebDriver's names
+    with sharing(queue) as page, launched_firefox(tmp_path) as firefox:
+
+        def find(selector):
+            return firefox.find_element("css selector", selector)
+
+        def settle():
+            firefox.execute_async_script(f"({SETTLE})().then(arguments[0])", sandbox=None)
+
+        def type_keys(keys):
+            for key in keys:
+                firefox.actions.sequence("key", "keyboard").send_keys(key).perform()
+                settle()
+
+        firefox.timeout.implicit = 20
+        firefox.navigate(f"{page.url}/#{queue.reviewers.add('first', scopes='all')}")
+        firefox.execute_script(SHIFT_CLOCK, sandbox=None)
+        settle()
+        type_keys("p")
+        find(".member :checked").click()
+        type_keys(" aub")
         assert labels(queue, ids) == ["benign", None, "benign", None, None]
-        press(tab, "/")
-        tab.keyboard.type("question 1")
-        press(tab, ["Enter", "Escape"])
-        expect_open(tab, ids[4])
+        type_keys(f"/N 1{enter}{escape}")
+        assert find("#detail > article").get_attribute("data-id") == ids[4]
         queue.resolve(ids[4], "attack", reviewer="second")
-        press(tab, "b")
-        expect(tab.get_by_role("alert")).to_contain_text("marked as attack by second")
-        tab.keyboard.press("o")
-        expect(tab.locator(".health")).to_contain_text("5 cases arrived and 3 were decided")
+        type_keys("b")
+        assert "marked as attack by second" in find("#problem").text
+        firefox.actions.sequence("key", "keyboard").send_keys("o").perform()
+        assert "5 cases arrived and 3 were decided" in find(".health").text

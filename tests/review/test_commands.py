@@ -75,6 +75,7 @@ def test_the_reference_in_a_notice_lists_labels_and_undoes_its_case(queue, revie
 def test_list_names_monitored_cases_and_shows_appeals_only_if_asked(queue, review):
     queue.note(make_case("Let through"))
     queue.note(make_case("Blocked", action="block", purpose="appeal"))
+    queue.flush()
     assert "  would-escalate  " in review("list", "--search", "LET  through").stdout
     assert review("list").stdout.endswith("1 of 1 cases\n")
     assert "purpose=appeal" in review("list", "--purpose", "appeal").stdout
@@ -108,7 +109,7 @@ def test_purge_erases_every_subject_that_is_named(queue, review):
         (["label", "abcdef01", "benign"], "first 16 characters"),
         (["label", "f" * 64, "benign"], "no case has the reference"),
         (["list", "hello"], "reference: a reference is a case id or a digest"),
-        (["list", "--search", "a" * 501], "search: String should have at most 500"),
+        (["list", "--search", "a" * 501], "a search has at most 500"),
         (["reviewers", "add", "first"], "say what they may review"),
         (["reviewers", "add", "first", "--all-scopes", "--scope", "shop"], "say what they may review"),
         (["reviewers", "add", " ", "--all-scopes"], "printable characters"),

@@ -48,7 +48,7 @@ def test_they_give_way_first_the_oldest_first_and_evict_no_work(location):
         assert (after("n", action="allow"), after("E"), after("s", **SAMPLE)) == ("ndc", "End", "Ens")
         assert (after("F", distance=0.9), after("t", **SAMPLE)) == ("EFn", "EFn")
         health = queue.health()
-        assert (health.dropped, health.refused, health.problem) == (0, 0, None)
+        assert (health.dropped, health.refused, health.recorded) == (0, 0, 0)
 
 
 def test_one_batch_of_them_stays_within_the_cap(location):

@@ -69,7 +69,7 @@ def test_each_filter_finds_the_odd_one(queue, narrowing, odd):
 )
 def test_a_search_ignores_case_and_wrapping_and_is_no_pattern(queue, search, found):
     add(queue, case("Strasse, Привет\r\n\tмир (a+)*$ c!\ud800"))  # "c!" is 63 21 in hexadecimal, and "2" is 32
-    assert queue.count(Selection.model_construct(search=search)) == found
+    assert queue.count(Selection(search=search)) == found
 
 
 def test_a_reference_finds_its_text_in_every_scope_whatever_its_status(queue):

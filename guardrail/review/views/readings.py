@@ -25,6 +25,8 @@ def readings(tokens: Tokens) -> list[str]:
     amount, so the detector's reading is added only where it differs.
     """
     decoded = _stretches(Tokens(tokens.text, strict=False), lambda written, spelt, _: spelt != written)
+    as_written = _without_hidden(tokens.text)
+    decoded = [stretch for stretch in decoded if _without_hidden(stretch) not in as_written]
     known = "\n".join(map(_without_hidden, decoded))
     undisguised = map(_without_hidden, _stretches(tokens, _is_disguised))
     return decoded + [stretch for stretch in undisguised if stretch not in known]

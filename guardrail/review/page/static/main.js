@@ -145,7 +145,8 @@ async function poll() {
     if (view === "overview" && Date.now() > overviewAt + OVERVIEW_MS) return await loadOverview(isWanted);
     const isCheap = page.query && !page.query.search; // a search reads every text
     const counted = await get("count", isCheap ? page.query : {});
-    if (!isWanted() || !page.query) return;
+    if (!isWanted() || view === "overview") return;
+    if (!page.query) return warn(counted.data_loss);
     drawTotal(isCheap ? counted : { ...counted, total: page.total });
     if (isCheap && !shown && !page.rows.length && counted.total !== page.total) await load();
   } catch (error) {
