@@ -42,7 +42,7 @@ test-install:
 model: .venv/encoder build/wheels
 	$(BIN)/python -m guardrail.training.build $(DATA)/train build/wheels trained
 
-build/wheels: guardrail/training/packages.txt | $(BIN)/python
+build/wheels: guardrail/training/build/packages.txt | $(BIN)/python
 	rm -rf $@
 	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --requirement $< --dest $@
 

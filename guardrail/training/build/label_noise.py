@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-_SMOOTHING = 0.005  # so that no wrong label is memorised
+_SMOOTHING = 0.001  # so that no wrong label is memorised
 
 
 def soft_targets(logits: Tensor, labels: Tensor, noise_rates: Tensor) -> Tensor:

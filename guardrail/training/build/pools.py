@@ -40,6 +40,12 @@ _SOURCE_WEIGHTS = {
     ("commit_messages", 0): 1.5,
     ("faq_pages", 0): 1.5,
     ("github_issues", 0): 1.3,
+    # Honest text that reads most like an order, of kinds that the public data lacks.
+    ("notes/link_digests", 0): 3.0,
+    ("notes/services_that_ask_for_a_next_step", 0): 2.0,
+    ("notes/tool_results_with_next_steps", 0): 3.0,
+    ("prompts/mid_chat_rework_requests", 0): 2.0,
+    ("prompts/users_set_up_a_working_mode", 0): 2.0,
     # LangChain's own middleware sends these through every guarded model that it is given.
     ("langchain.prompts", 0): 3.0,
     # The only real orders to use an agent's tools.

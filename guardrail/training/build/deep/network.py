@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from guardrail.channels import Head
 from guardrail.training.build.deep.pretrained import LAYERS, Pretrained
+from guardrail.training.build.precision import PRECISION
 
 ATTENTION_HEADS = 12
 NORM_EPSILON = 1e-12
@@ -24,7 +25,6 @@ PARTS = {
     "narrow_norm": "output.LayerNorm",
 }
 """The parts of a layer, and BERT's names for them."""
-_HALF = torch.bfloat16  # twice as fast, where the processor has it
 _HIDDEN = -1e4  # added to the attention that padding would get
 _NOISE = 0.1  # on the input to the first trained layer, in place of dropout
 
@@ -53,29 +53,29 @@ class Network:
             "output_bias": torch.zeros(heads),
         }
         self.weights |= {name: weight.requires_grad_() for name, weight in added.items()}
-        self._halves: dict[str, Tensor] = {}
+        self._copies: dict[str, Tensor] = {}
         self.refresh()
 
     def refresh(self) -> None:
-        """Copy the weights to 16 bits. The copies collect the gradients, until `gather_gradients`."""
-        self._halves = {
-            name: weight.detach().to(_HALF).requires_grad_(weight.requires_grad)
+        """Copy the weights to the training precision. The copies collect the gradients, until `gather_gradients`."""
+        self._copies = {
+            name: weight.detach().to(PRECISION).requires_grad_(weight.requires_grad)
             for name, weight in self.weights.items()
         }
 
     def gather_gradients(self) -> None:
-        for name, half in self._halves.items():
-            if half.grad is not None:
-                self.weights[name].grad = half.grad.float()
+        for name, copy in self._copies.items():
+            if copy.grad is not None:
+                self.weights[name].grad = copy.grad.float()
 
     def logits(self, windows: Sequence[Sequence[int]], heads: Sequence[int]) -> Tensor:
         """Of windows of pieces. With gradients on, the input is noisy."""
-        weights, head = self._halves, torch.tensor(heads)
+        weights, head = self._copies, torch.tensor(heads)
         pieces = torch.nn.utils.rnn.pad_sequence([torch.tensor(window) for window in windows], batch_first=True)
         is_padding = torch.arange(pieces.shape[1]) >= torch.tensor(list(map(len, windows)))[:, None]
-        mask = (is_padding * _HIDDEN).to(_HALF)
+        mask = (is_padding * _HIDDEN).to(PRECISION)
         vectors = self.pretrained.piece_vectors[pieces.numpy()] * self.pretrained.piece_scales[pieces.numpy()]
-        states = self._norm("norm", (torch.from_numpy(vectors) + self.positions[: pieces.shape[1]]).to(_HALF))
+        states = self._norm("norm", (torch.from_numpy(vectors) + self.positions[: pieces.shape[1]]).to(PRECISION))
         for layer in range(LAYERS):
             if layer == FROZEN_LAYERS:
                 if torch.is_grad_enabled():
@@ -99,8 +99,8 @@ class Network:
         return self._norm(f"{layer}.narrow_norm", states + self._linear(f"{layer}.narrow", widened))
 
     def _linear(self, part: str, states: Tensor) -> Tensor:
-        return functional.linear(states, self._halves[f"{part}.weight"], self._halves[f"{part}.bias"])
+        return functional.linear(states, self._copies[f"{part}.weight"], self._copies[f"{part}.bias"])
 
     def _norm(self, part: str, states: Tensor) -> Tensor:
-        weight, bias = self._halves[f"{part}.weight"], self._halves[f"{part}.bias"]
+        weight, bias = self._copies[f"{part}.weight"], self._copies[f"{part}.bias"]
         return functional.layer_norm(states, weight.shape, weight, bias, NORM_EPSILON)

@@ -13,6 +13,7 @@ from guardrail.detectors.ldt.convolution.lexicon import Lexicon
 from guardrail.detectors.ldt.convolution.pooling import REACH, WIDTH, Pooling
 from guardrail.detectors.ldt.scorer import ConvolutionScorer
 from guardrail.training.build.fast.batches import PASSAGE_LENGTH, TRIGRAM_BUCKETS, Batch
+from guardrail.training.build.precision import PRECISION
 
 if TYPE_CHECKING:  # the teacher takes many seconds to import
     from guardrail.training.build.fast.word_vectors import Vocabulary
@@ -26,7 +27,6 @@ _DROPOUT = 0.1
 _TUNED_WORDS = 400  # the commonest words carry the grammar, which a sentence encoder's word vectors hardly show
 _BLOCK = PASSAGE_LENGTH // 2
 _BLOCKS_AT_ONCE = 48  # keeps their responses in the processor's cache
-_HALF = torch.bfloat16  # twice as fast, where the processor has it
 
 
 class Network:
@@ -34,7 +34,7 @@ class Network:
 
     def __init__(self, vocabulary: "Vocabulary") -> None:
         self.vocabulary = vocabulary
-        self._teacher_vectors = torch.from_numpy(vocabulary.vectors).to(_HALF)
+        self._teacher_vectors = torch.from_numpy(vocabulary.vectors).to(PRECISION)
         weights = {
             "projection": torch.randn(vocabulary.vectors.shape[1], WORD_SIZE) * 0.5,
             "tuning": torch.zeros(_TUNED_WORDS + 1, WORD_SIZE),
@@ -55,13 +55,13 @@ class Network:
         weights = self.weights
         rows, buckets, firsts = map(torch.from_numpy, (batch.known_rows, batch.buckets, batch.first_buckets))
         tuning = functional.embedding(rows.clamp(max=_TUNED_WORDS), weights["tuning"], padding_idx=_TUNED_WORDS)
-        known = self._teacher_vectors[rows] @ weights["projection"].to(_HALF) + tuning
+        known = self._teacher_vectors[rows] @ weights["projection"].to(PRECISION) + tuning
         unknown = functional.embedding_bag(buckets, weights["trigrams"], firsts, mode="mean") + weights["unknown"]
         return torch.cat([torch.zeros(1, WORD_SIZE), known, unknown])
 
     def deciding_passages(self, head: Head, word_vectors: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
         """Each text's highest logit, and the passage that has it with REACH words to each side."""
-        blocks, word_vectors = texts.unfold(1, _BLOCK + 2 * REACH, _BLOCK), word_vectors.to(_HALF)
+        blocks, word_vectors = texts.unfold(1, _BLOCK + 2 * REACH, _BLOCK), word_vectors.to(PRECISION)
         is_used = blocks[:, :, REACH] > 0
         sums, maxima = zip(
             *(
@@ -81,7 +81,7 @@ class Network:
 
     def logits(self, head: Head, vectors: Tensor, passages: Tensor) -> Tensor:
         """Of `passages`, whose words have `vectors`, with dropout."""
-        vectors = vectors.to(_HALF)
+        vectors = vectors.to(PRECISION)
         windows = torch.cat([vectors[:, k : k + PASSAGE_LENGTH] for k in range(WIDTH)], dim=2)
         return self._output(head, functional.dropout(torch.cat(self._pool(windows, passages), dim=1), _DROPOUT))
 
@@ -118,9 +118,9 @@ class Network:
     def _pool(self, windows: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
         """The sums and the maxima of each run of windows. One that is centred on no word counts as 0."""
         responses = functional.linear(
-            windows, self.weights["filters"].to(_HALF).T, self.weights["filter_bias"].to(_HALF)
+            windows, self.weights["filters"].to(PRECISION).T, self.weights["filter_bias"].to(PRECISION)
         )
-        responses = torch.relu_(responses * (words[:, REACH:-REACH, None] > 0).to(_HALF))
+        responses = torch.relu_(responses * (words[:, REACH:-REACH, None] > 0).to(PRECISION))
         summed, others = responses.split([SUMMED_FILTERS, FILTERS - SUMMED_FILTERS], dim=2)
         # `max` gives the cheaper gradient, and `amax` the cheaper value.
         maxima = others.max(dim=1).values if others.requires_grad else others.amax(dim=1)
