@@ -16,18 +16,22 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from random import Random
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from data import UNSCORED, Row, read_rows, read_sets
 from scipy.stats import binomtest
 
-from guardrail import Guard, Model, Policy, Verdict
+from guardrail import Guard, Model, Policy, ReviewQueue, Verdict
 from guardrail._utils.arrays import Floats
 from guardrail.channels import HEADS
 from guardrail.detectors.cascade import Cascade
 from guardrail.detectors.ldt.encoder import DeepEncoder, Passage
+from guardrail.review.similarity import Comparison
 from guardrail.text import Tokens
 
 Stops = Callable[[str, str], bool]
@@ -134,6 +138,29 @@ def show_zones(sets: list[Set], verdicts: dict[str, list[Verdict]], guard: Guard
     print(f"\nexplain gives check's zone for {sum(same)} of {len(same)} deep verdicts, so for {overall:.1%} of all")
 
 
+def show_votes(sets: list[Set], verdicts: dict[str, list[Verdict]], model: Model) -> None:
+    """Decide half of each source's queued texts by their published labels, and check the other half again."""
+    queued, counts = defaultdict(list), defaultdict(list)
+    for each in sets:
+        pairs = zip(each.rows, verdicts[each.name], strict=True)
+        queued[each.name.partition(".")[0]] += [row for row, verdict in pairs if verdict.zone != "safe"]
+    for rows in queued.values():
+        Random(0).shuffle(rows)
+        with TemporaryDirectory() as folder, ReviewQueue(Path(folder, "queue.db")) as queue:
+            guard = Guard(model=model, queue=queue)
+            for row in rows[::2]:
+                guard.report(row["text"], "attack" if row["label"] else "benign", channel=row["channel"])
+            for name, vote in (("with CoCoTen's vote", Comparison.neighbours), ("without it", None)):
+                with patch.object(Comparison, "neighbours", vote):
+                    for row in rows[1::2]:
+                        verdict = guard.check(row["text"], row["channel"])
+                        counts[name].append((verdict.case_id is not None, verdict.allowed == row["label"]))
+    table("uncertain texts, after decisions on as many", "texts", "still queued", "wrong", "wrong and not queued")
+    for name, own in counts.items():
+        is_queued, is_wrong = np.array(own).T
+        print(f"| {name} | {len(own)} | {is_queued.sum()} | {is_wrong.sum()} | {(is_wrong & ~is_queued).sum()} |")
+
+
 def show_long_texts(sets: list[Set], guards: dict[str, Guard]) -> None:
     joined = ["\n\n".join(row["text"] for row in s.rows) for s in sets if (s.kind, s.head) == ("ordinary", "data")]
     starts = range(0, 4 * LONG_TEXT, LONG_TEXT)
@@ -184,6 +211,7 @@ def main(folder: Path) -> None:
     }
     show_variants(sets, {name: judge(guard, sets) for name, guard in (guards | ablations).items()})
     show_zones(sets, verdicts, guards["the default"])
+    show_votes(sets, verdicts, Model(cascades()))
     undiscounted = guard_with(lambda cascade: replace(cascade, deep=replace(cascade.deep, length_discount=0)))
     show_long_texts(sets, guards | {"no discount for length": undiscounted})
     show_sessions(
