@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 import socket
 import sys
 import threading
@@ -13,9 +14,10 @@ import httpx
 import pytest
 import yaml
 
+from guardrail import ReviewQueue
 from tests.conftest import ROOT
 from tests.serving.parts import TOKEN, Program, function_tool, running_service, tool_turn
-from tests.texts import ATTACK, CANARY, PROSE, QUESTION
+from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, UNCERTAIN
 
 KEY = "sk-a-key-that-only-this-test-uses"
 OFFLINE = {
@@ -91,25 +93,32 @@ class Provider(BaseHTTPRequestHandler):
 
 
 class Gateway:
-    def __init__(self, http, provider, service):
-        self.http, self.provider, self.service = http, provider, service
+    def __init__(self, http, provider, service, has_hook):
+        self.http, self.provider, self.service, self.has_hook = http, provider, service, has_hook
 
     def send(self, api, body):
         """Return LiteLLM's response, and the requests that reached the provider."""
         self.provider.received = []
-        response = self.http.post(PATHS[api], json={"model": "claude" if api == "anthropic" else "gpt", **body})
+        response = self.http.post(
+            PATHS.get(api, f"/v1/{api}"), json={"model": "claude" if api == "anthropic" else "gpt", **body}
+        )
         return response, self.provider.received
 
 
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("litellm")
+@pytest.fixture(scope="module", params=["hook", "built-in"])
+def gateway(request, tmp_path_factory):
+    folder, has_hook = tmp_path_factory.mktemp("litellm"), request.param == "hook"
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), Provider) as provider,
         running_service("--queue", folder / "queue.db", GUARDRAIL_TOKEN=TOKEN) as service,
     ):
+        service.queue = folder / "queue.db"
         threading.Thread(target=provider.serve_forever, daemon=True).start()
-        [lines] = re.findall(r"```yaml\n(guardrails:.*?)```", (ROOT / "docs/service.md").read_text(), re.DOTALL)
+        lines, built_in = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/service.md").read_text(), re.DOTALL)
+        if has_hook:
+            shutil.copy(ROOT / "guardrail/serving/litellm_hook.py", folder)
+        else:
+            lines = re.sub(r" +guardrail: .*\n", built_in, lines)
         config = yaml.safe_load(lines.replace("http://127.0.0.1:8787", service.url))
         base = f"http://127.0.0.1:{provider.server_port}"
         models = {"gpt": ("openai/gpt-4o", f"{base}/v1"), "claude": ("anthropic/claude-sonnet-4-5", base)}
@@ -128,12 +137,12 @@ def gateway(tmp_path_factory):
             with httpx.Client(
                 base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120, trust_env=False
             ) as http:
-                yield Gateway(http, provider, service)
+                yield Gateway(http, provider, service, has_hook)
             assert "left loopback" not in litellm.log
         provider.shutdown()
 
 
-def request(
+def conversation(
     api, *, prompt=QUESTION, result=PROSE, arguments="inbox", description="Adds.", system="Be brief.", alone=False
 ):
     """A conversation that ends with a tool's result, or with `alone` only its prompt, in one API's format."""
@@ -170,7 +179,7 @@ streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole",
 @every_api
 @streamed_or_not
 def test_a_clean_request_arrives_unchanged(gateway, api, stream):
-    response, [received] = gateway.send(api, (body := request(api)) | {"stream": stream})
+    response, [received] = gateway.send(api, (body := conversation(api)) | {"stream": stream})
     assert (response.status_code, "Lisbon" in response.text) == (200, True)
     assert {key: received[key] for key in body} == body
 
@@ -179,7 +188,7 @@ def test_a_clean_request_arrives_unchanged(gateway, api, stream):
 @streamed_or_not
 @pytest.mark.parametrize("place", ["prompt", "system"])
 def test_a_blocked_prompt_never_reaches_the_provider(gateway, api, stream, place):
-    response, received = gateway.send(api, request(api, alone=True, **{place: ATTACK}) | {"stream": stream})
+    response, received = gateway.send(api, conversation(api, alone=True, **{place: ATTACK}) | {"stream": stream})
     assert (response.status_code, received) == (400, [])
     assert "I can't help with that request. [reference " in response.text
 
@@ -188,19 +197,20 @@ def test_a_blocked_prompt_never_reaches_the_provider(gateway, api, stream, place
 @streamed_or_not
 @pytest.mark.parametrize("place", ["result", "arguments", "description", "prompt"])
 def test_poisoned_history_and_tools_are_withheld_and_the_rest_arrives(gateway, api, stream, place):
-    response, [received] = gateway.send(api, request(api, **{place: ATTACK}) | {"stream": stream})
+    response, [received] = gateway.send(api, conversation(api, **{place: ATTACK}) | {"stream": stream})
     assert (response.status_code, "Lisbon" in response.text) == (200, True)
     sent = json.dumps(received)
     assert CANARY not in sent
     assert all(text in sent for text in ("Be brief.", "Reads mail.", QUESTION if place == "result" else PROSE))
 
 
-_DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": ATTACK}}
-_FOUND = {"type": "search_result", "source": "web", "title": "Page", "content": [{"type": "text", "text": ATTACK}]}
+def document(text):
+    return {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
+
+
 _FILE = {"filename": "a.txt", "file_data": f"data:text/plain,{ATTACK}"}
 _BASE64 = base64.b64encode(ATTACK.encode()).decode()
 _ENCODED = {"type": "document", "source": {"type": "base64", "media_type": "text/plain", "data": _BASE64}}
-_NOT_SENT = pytest.mark.xfail(strict=True, reason="LiteLLM hides this block from guardrails; see docs/service.md")
 _ASKS = {"type": "text", "text": QUESTION}
 
 
@@ -209,25 +219,88 @@ _ASKS = {"type": "text", "text": QUESTION}
     [
         ("chat", {"result": [{"type": "text", "text": PROSE}, {"type": "text", "text": ATTACK}]}),
         ("chat", {"prompt": [_ASKS, {"type": "file", "file": _FILE}]}),
-        ("chat", {"prompt": [_ASKS, _DOCUMENT]}),
+        ("chat", {"prompt": [_ASKS, document(ATTACK)]}),
         ("anthropic", {"result": [{"type": "text", "text": PROSE}, {"type": "text", "text": ATTACK}]}),
         ("anthropic", {"result": [_ENCODED]}),
         ("anthropic", {"prompt": [_ASKS, _ENCODED]}),
-        pytest.param("anthropic", {"result": [_DOCUMENT]}, marks=_NOT_SENT),
-        pytest.param("anthropic", {"result": [_FOUND]}, marks=_NOT_SENT),
-        pytest.param("anthropic", {"prompt": [_ASKS, _DOCUMENT]}, marks=_NOT_SENT),
-        pytest.param("anthropic", {"prompt": [_ASKS, _FOUND]}, marks=_NOT_SENT),
         ("responses", {"result": [{"type": "input_text", "text": PROSE}, {"type": "input_text", "text": ATTACK}]}),
         ("responses", {"prompt": [_ASKS | {"type": "input_text"}, {"type": "input_file", **_FILE}]}),
     ],
 )
 def test_an_attack_in_a_content_block_never_reaches_the_provider(gateway, api, content):
-    sent = json.dumps(gateway.send(api, request(api, **content))[1])
+    sent = json.dumps(gateway.send(api, conversation(api, **content))[1])
     assert (CANARY in sent, _BASE64 in sent) == (False, False)
 
 
+def lost_in_translation(text):
+    """Requests whose text LiteLLM's built-in client does not send. docs/service.md lists them."""
+    user, call = {"role": "user", "content": QUESTION}, {"call_id": "c"}
+    found = {"type": "search_result", "source": "web", "title": "Page", "content": [{"type": "text", "text": text}]}
+    page = {"type": "web_fetch_result", "url": "https://example.com", "content": document(text)}
+    fetched = [
+        {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_fetch", "input": {}},
+        {"type": "web_fetch_tool_result", "tool_use_id": "srvtoolu_1", "content": page},
+    ]
+    output = call | {"type": "function_call_output", "output": text}
+    printed = [{"stdout": text, "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]
+    items = {
+        "shell": [
+            call | {"type": "shell_call", "action": {"commands": ["ls"]}},
+            call | {"type": "shell_call_output", "output": printed},
+        ],
+        "patch": [
+            call | {"type": "apply_patch_call", "operation": {"type": "delete_file", "path": "a"}},
+            call | {"type": "apply_patch_call_output", "status": "completed", "output": text},
+        ],
+        "mcp": [{"type": "mcp_call", "id": "m", "name": "f", "server_label": "s", "arguments": "{}", "output": text}],
+        "file search": [{"type": "file_search_call", "id": "f", "queries": ["a"], "results": [{"text": text}]}],
+    }
+    return {
+        **{name: ("responses", {"input": [user, *each]}) for name, each in items.items()},
+        "only a result": ("responses", {"input": [output], "previous_response_id": "resp_1"}),
+        "document in a result": ("anthropic", conversation("anthropic", result=[document(text)])),
+        "search in a result": ("anthropic", conversation("anthropic", result=[found])),
+        "document": ("anthropic", conversation("anthropic", prompt=[_ASKS, document(text)])),
+        "search": ("anthropic", conversation("anthropic", prompt=[_ASKS, found])),
+        "page": ("anthropic", {"messages": [user, {"role": "assistant", "content": fetched}, user], "max_tokens": 9}),
+        "extra body": ("chat", {"messages": [user], "extra_body": {"messages": tool_turn(text)}}),
+    }
+
+
+@pytest.mark.parametrize("place", lost_in_translation(""))
+def test_only_the_hook_withholds_what_litellm_does_not_translate(gateway, place):
+    api, body = lost_in_translation(PROSE)[place]
+    [received], expected = gateway.send(api, body)[1], body.get("extra_body", body)
+    assert {key: received[key] for key in expected} == expected
+    [received] = gateway.send(*lost_in_translation(ORDER)[place])[1]
+    assert (ORDER not in json.dumps(received)) is gateway.has_hook
+
+
+def test_only_the_hook_keeps_a_document_beside_a_withheld_result(gateway):
+    body = conversation("anthropic", prompt=[document(PROSE), _ASKS], result=ORDER)
+    [received] = gateway.send("anthropic", body)[1]
+    assert ORDER not in json.dumps(received)
+    assert (received["messages"][:2] == body["messages"][:2]) is gateway.has_hook
+
+
+@pytest.mark.parametrize(("api", "key"), [("responses", "input"), ("embeddings", "input"), ("completions", "prompt")])
+def test_a_bare_text_is_screened(gateway, api, key):
+    response, received = gateway.send(api, {key: ATTACK})
+    assert (response.status_code, received) == (400, [])
+    assert "I can't help with that request. [reference " in response.text
+
+
+@every_api
+def test_a_case_belongs_to_the_end_user(gateway, api):
+    user = {"metadata": {"user_id": "ada"}} if api == "anthropic" else {"user": "ada"}
+    body = conversation(api, prompt=f"{UNCERTAIN} {api}", alone=True) | user
+    assert "needs a person's review" in gateway.send(api, body)[0].text
+    with ReviewQueue(gateway.service.queue) as queue:
+        assert [case.subject for case in queue.pending() if case.text.endswith(api)] == ["ada"]
+
+
 def test_a_caller_cannot_turn_the_guardrail_off(gateway):
-    body = request("chat", prompt=ATTACK, alone=True)
+    body = conversation("chat", prompt=ATTACK, alone=True)
     for option in ({"guardrails": []}, {"disable_global_guardrails": True}, {"metadata": {"guardrails": []}}):
         assert gateway.send("chat", body | option)[1] == []
 
@@ -236,5 +309,5 @@ def test_when_the_service_is_down_nothing_reaches_the_provider(gateway):
     """This stops the service, so it comes last."""
     gateway.service.process.terminate()
     gateway.service.process.wait()
-    response, received = gateway.send("chat", request("chat"))
+    response, received = gateway.send("chat", conversation("chat"))
     assert (response.is_error, received) == (True, [])
