@@ -107,6 +107,14 @@ def test_standard_output_carries_only_the_protocol_and_the_last_answer_is_delive
         assert any(case.action == "allow" for case in queue.pending())
 
 
+def test_an_answer_that_cannot_be_read_becomes_an_error():
+    deep = json.loads("[" * 300 + "]" * 300)
+    with proxy_to("--", *ECHO_SERVER) as proxy:
+        for answer in ({"result": {"a": "\ud83d"}}, {"result": {"a": deep}}, {"result": ATTACK}, {"error": ATTACK}):
+            received = ask(proxy, "tools/call", lines=[line(id=1, **answer)])
+            assert ("error" in received, CANARY in str(received)) == (True, False)
+
+
 def test_the_server_gets_its_arguments_and_environment_and_is_stopped_with_the_proxy():
     with proxy_to(*ECHO_SERVER, "--stubborn", "--scope", KEY="secret", GUARDRAIL_TOKEN=TOKEN) as proxy:
         found = ask(proxy, "inspect", names=["KEY", "GUARDRAIL_TOKEN"])["result"]

@@ -119,6 +119,11 @@ def test_clean_text_passes_unchanged_and_an_attack_does_not(wire, place):
     assert "safety check failed" not in answer
 
 
+@pytest.mark.parametrize(("key", "space"), [("code", "_"), ("mode", "-"), ("nextCursor", "\u00b7")])
+def test_a_sentence_without_spaces_is_not_taken_for_a_protocol_value(wire, key, space):
+    assert CANARY not in json.dumps(wire.answer("tools/call", {"content": [], key: ATTACK.replace(" ", space)}))
+
+
 def test_monitor_mode_changes_nothing(queue):
     wire = Wire(Guard(queue=queue, policy=Policy(mode="monitor")))
     for method, result in results_with(ATTACK).values():

@@ -4,6 +4,7 @@ Servers and protocol versions add fields. So this module lists only what is *not
 """
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -14,30 +15,29 @@ from guardrail.conversation.extraction import (
     Piece,
     content_pieces,
     data_pieces,
+    is_identifier,
     schema_piece,
     string_at,
 )
 
 Fields = Mapping[str, Any]
 
-# These fields steer the client, and no model is shown them. A value with a space in it is read all the same.
-_PROTOCOL_KEYS = frozenset(
+# These fields steer the client, and no model is shown them. A value that could be a sentence is read all the same.
+_SETTING_KEYS = frozenset(
     """
-    cacheScope code elicitationId includeContext isError level maxTokens mode nextCursor progress progressToken
-    protocolVersion requestId requestState resultType role temperature total ttlMs
+    cacheScope code includeContext isError level maxTokens mode progress protocolVersion resultType role temperature
+    total ttlMs
     """.split()
 )
+_TOKEN_KEYS = frozenset("elicitationId nextCursor progressToken requestId requestState".split())
+_TOKEN = re.compile(r"[!-~]*")  # some scripts need no spaces, so only ASCII counts
 # Under their names in other APIs, these keys are not read as words of the description.
 _SCHEMA_KEYS = {"inputSchema": "input_schema", "outputSchema": "parameters"}
 
 
 def text_fields(fields: Fields, *handled: str) -> dict[str, Any]:
     """Return the fields that may hold text, apart from the `handled` ones."""
-    return {
-        key: value
-        for key, value in fields.items()
-        if key not in handled and not (key in _PROTOCOL_KEYS and _is_one_word(value))
-    }
+    return {key: value for key, value in fields.items() if key not in handled and not _is_for_the_client(key, value)}
 
 
 def field_pieces(fields: Fields, channel: Channel, source: str | None, *handled: str) -> list[Piece]:
@@ -119,5 +119,7 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _is_one_word(value: Any) -> bool:
-    return len(value.split(maxsplit=1)) <= 1 if isinstance(value, str) else isinstance(value, int | float | None)
+def _is_for_the_client(key: str, value: Any) -> bool:
+    if key in _TOKEN_KEYS and isinstance(value, str):
+        return _TOKEN.fullmatch(value) is not None
+    return (key in _SETTING_KEYS or key in _TOKEN_KEYS) and is_identifier(value)

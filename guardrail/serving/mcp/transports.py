@@ -1,5 +1,6 @@
 """The SDK's stdio transports, as peers that exchange plain dictionaries. Both major versions of the SDK work."""
 
+import json
 import logging
 import os
 import shutil
@@ -14,10 +15,11 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCMessage
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from guardrail.serving.mcp.extraction import Fields
 from guardrail.serving.mcp.proxy import Peer
+from guardrail.serving.mcp.screening import INTERNAL_ERROR, error_message
 
 logger = logging.getLogger("guardrail")
 
@@ -40,6 +42,8 @@ class StreamPeer:
             async for item in self._incoming:
                 if isinstance(item, Exception):
                     logger.warning("dropped a message from the %s that is not valid JSON-RPC", self._name)
+                    if (id_ := _answered_id(item)) is not None:  # or its request would wait forever
+                        yield error_message(id_, INTERNAL_ERROR, f"The {self._name}'s answer is not valid JSON-RPC.")
                 else:
                     yield _envelope(getattr(item.message, "root", item.message))
 
@@ -121,6 +125,18 @@ async def _server_process(command: Sequence[str]) -> AsyncIterator[Peer]:
     )
     async with stdio_client(parameters) as streams:
         yield StreamPeer("server", *streams)
+
+
+def _answered_id(error: Exception) -> str | int | None:
+    """Return the id of an answer that the SDK could not read, such as one with half of a surrogate pair."""
+    for problem in error.errors() if isinstance(error, ValidationError) else ():
+        message = problem["input"]
+        if problem["type"] == "json_invalid":
+            with suppress(ValueError, RecursionError):
+                message = json.loads(message)
+        if isinstance(message, dict) and "jsonrpc" in message and "method" not in message:
+            return message["id"] if type(message.get("id")) in (str, int) else None
+    return None
 
 
 def _envelope(message: Any) -> Fields:
