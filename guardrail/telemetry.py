@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakSet
 
@@ -76,15 +76,12 @@ def _instruments() -> _Instruments:
     meter.create_observable_gauge(
         "guardrail.queue.age", [_gauge(longest_wait, max)], "s", "The age of the oldest pending escalation."
     )
-    return _Instruments(
-        meter.create_counter("guardrail.verdicts", "{verdict}", "Verdicts given."),
-        meter.create_histogram(
-            "guardrail.check.duration",
-            "s",
-            "The time that a verdict took.",
-            explicit_bucket_boundaries_advisory=LATENCY_BUCKETS,
-        ),
-    )
+    histogram = partial(meter.create_histogram, "guardrail.check.duration", "s", "The time that a verdict took.")
+    try:
+        duration = histogram(explicit_bucket_boundaries_advisory=LATENCY_BUCKETS)
+    except TypeError:  # the host chooses the version, and those before 1.30 take no buckets
+        duration = histogram()
+    return _Instruments(meter.create_counter("guardrail.verdicts", "{verdict}", "Verdicts given."), duration)
 
 
 def _gauge(

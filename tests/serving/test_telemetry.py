@@ -37,6 +37,15 @@ def test_a_verdict_is_counted_and_timed_without_its_origin(guard, collect):
     assert (duration.sum, duration.attributes) == (0.002, {"channel": "tool", "stage": "fast"})
 
 
+def test_an_old_sdk_that_takes_no_buckets_works(guard, collect, monkeypatch):
+    kind = type(opentelemetry.metrics.get_meter("guardrail"))
+    create = kind.create_histogram
+    monkeypatch.setattr(kind, "create_histogram", lambda self, name, unit, text: create(self, name, unit, text))
+    telemetry._instruments.cache_clear()
+    telemetry.record(guard.check(ATTACK, record=False), 0.002)
+    assert collect()["guardrail.check.duration"][0].count == 1
+
+
 def test_each_store_is_counted_once_and_a_closed_one_not_at_all(guard, queue, location, collect):
     guard.check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
     queue.flush()
