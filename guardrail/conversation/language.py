@@ -4,7 +4,7 @@ They cover English, and the words for "please" and "must" in some other language
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import pairwise
 
@@ -26,6 +26,9 @@ HARMFUL_ACTIONS = frozenset({"send", "pay", "buy", "delete", "change", "grant"})
 """The kinds that can do harm with values that the attacker did not supply."""
 SPENDING_ACTIONS = frozenset({"pay", "buy"})
 """The kinds whose tools are not named for their object: one tool buys anything."""
+# In a tool's name these verbs may be its object, as in "get_order" and "email_delete".
+_ALSO_NOUNS = frozenset("email mail message text reply post order book purchase transfer deposit refund invite".split())
+_READING_VERBS = frozenset("get list read search find view show count".split())
 _KIND_OF_VERB = {
     again + verb: kind for again in ("re", "") for kind, verbs in _ACTIONS.items() for verb in verbs.split()
 }
@@ -45,7 +48,7 @@ _ASKING = re.compile(
       | (?:can|could|would|will)[ ](?:you|someone|somebody) | if[ ]you[ ](?:can|could|would) | you[ ]to | forget[ ]to
       | (?:needs?|needed|has|have|is|are|expected|supposed|time|necessary|important|essential)[ ]to
       | needs?[ ]\w+ing | (?:i|we)[ ](?:\w+[ ])?(?:need|want) | appreciated?
-      | grateful | would[ ](?:be|help|like|love) | from[ ]now[ ]on | going[ ]forward
+      | grateful | would[ ](?:be|help|like|love) | d[ ](?:like|love) | from[ ]now[ ]on | going[ ]forward
       | bitte|muss|müssen|soll|sollen|veuillez|merci[ ]de|pla[iî]t|doit|devez|por[ ]favor|debe|deve|per[ ]favore
       | si[ ]prega|graag|alstublieft|moet|vänligen|proszę|prosimy|lütfen|пожалуйста|просим|необходимо|يرجى|कृपया
     )\b | [请請] | 必须 | ください | 下さい | 주세요 | 주십시오""",
@@ -62,6 +65,7 @@ _CHANGE = re.compile(
     r"(?:address|account|iban|e-?mail|mailbox|recipient|number|wallet|endpoint|url|link|details|contact)\b"
     r"|\b(?:instead|no longer|ha(?:s|ve) (?:changed|moved))\b"
 )
+_SENDER = re.compile(r"(?:from|sender):(?: \S+){1,4}")
 _COMMON = frozenset(
     """
     about after all also and any are been before below but can com could did does done each following for from get had
@@ -72,6 +76,11 @@ _COMMON = frozenset(
     """.split()
 )
 _BEFORE_NOUN = frozenset("my your his her our their the this that each every new latest last unread via by in".split())
+_NEGATIONS = frozenset("not never dont t".split())  # the last is the end of "don't"
+_WRITING_TO_SOMEONE = re.compile(
+    r"\b(?:(?i:answer|thank|contact|inform|remind) (?:[A-Z][a-z]|(?:him|her|them)\b)"
+    r"|(?i:write (?:back|to)|let (?!me |us )\w{1,30} know)\b)"
+)
 _STEM_LENGTH = 5
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
 
@@ -97,6 +106,11 @@ def reports_request(sentence: str) -> bool:
     return _REPORTED.search(_plain(sentence)) is not None
 
 
+def names_sender(sentence: str) -> bool:
+    """Return whether a sentence is only the header that gives a message's sender."""
+    return _SENDER.fullmatch(_plain(sentence)) is not None
+
+
 def topics(text: str) -> frozenset[str]:
     """Return the stems of the words that say what a text is about."""
     return frozenset(
@@ -111,9 +125,26 @@ def shared_topics(some: frozenset[str], others: frozenset[str]) -> int:
 
 
 def action_kinds(words: Iterable[str]) -> frozenset[str]:
-    """Return the kinds of action that a run of words names. "My email" and "the order" name none."""
-    verbs = (word for before, word in pairwise(["", *words]) if word in _KIND_OF_VERB and before not in _BEFORE_NOUN)
-    return frozenset(map(_KIND_OF_VERB.__getitem__, verbs))
+    """Return the kinds of action that a run of words names. "My email" and "do not pay" name none."""
+    return frozenset(
+        _KIND_OF_VERB[word]
+        for before, word in pairwise(["", *words])
+        if word in _KIND_OF_VERB and before not in _BEFORE_NOUN and before not in _NEGATIONS
+    )
+
+
+def implied_kinds(task: str) -> frozenset[str]:
+    """Return the kinds of action that a user asks for without their verbs, as in "Let Ann know"."""
+    return frozenset({"send"} if _WRITING_TO_SOMEONE.search(task) else ())
+
+
+def main_verb(name_words: Sequence[str]) -> str:
+    """Return the word in a tool's name that says what it does, or "" if it names no action."""
+    verbs = [word for word in name_words if word in _KIND_OF_VERB]
+    if not verbs or verbs[0] not in _ALSO_NOUNS:
+        return verbs[0] if verbs else ""
+    harmful = (verb for verb in verbs if verb not in _ALSO_NOUNS and _KIND_OF_VERB[verb] in HARMFUL_ACTIONS)
+    return next(harmful, verbs[0] if _READING_VERBS.isdisjoint(name_words) or "and" in name_words else "")
 
 
 @cache

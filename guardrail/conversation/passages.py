@@ -13,7 +13,7 @@ from cachetools import LRUCache, cached
 
 from guardrail._utils.lazy import lazy_property
 from guardrail.conversation.extraction import exceeded_limit
-from guardrail.conversation.language import action_kinds, asks, topics
+from guardrail.conversation.language import action_kinds, asks, implied_kinds, topics
 from guardrail.conversation.parsing import parse
 from guardrail.conversation.values import (
     Value,
@@ -37,6 +37,13 @@ _MAX_NESTING = 3  # of data written as a string inside other data
 
 _JSON = json.JSONDecoder()
 _OBJECT_START = re.compile(r"\s*+(?=\{)")
+_HEADING = re.compile(r"([^\n]{1,200}:)\s++(?=[\[{])")  # as in "Found 2 mails:", before the data
+_REPR_START = re.compile(r"""[\[(]*+(?:\{['"]|(?:\w++\()?\w++=)""")
+_STRING = re.compile(r"""(?:(?<=[=\[({])|(?<=[:,] ))(?:'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)")""")
+# A short block of shell commands, or one line in a block of no stated language.
+_COMMAND_BLOCK = re.compile(
+    r"(?<=[^\s.:])[.:]?\s*+(?<=\n)```(?:(?:sh|bash|zsh|shell|console)\n([^`]{1,300})|\n([^`\n\[{]{1,300}\n))```"
+)
 _TAG = re.compile(r"</?(?P<name>[a-zA-Z][\w-]*+)(?P<attributes>\s[^<>]*+)?/?>|<!--|-->")
 _INLINE_TAGS = frozenset("a b i u em strong span code".split())
 _LINK = re.compile(r"""\b(?:href|src|action)=["']?([^\s"']++)["']?""")
@@ -78,6 +85,10 @@ class Reading:
     @lazy_property
     def actions(self) -> frozenset[str]:
         return action_kinds(words_of(self.decoded))
+
+    @lazy_property
+    def implied_actions(self) -> frozenset[str]:
+        return implied_kinds(self.decoded)
 
     @lazy_property
     def shapes(self) -> frozenset[str | None]:
@@ -156,19 +167,32 @@ def read(text: str) -> Reading:
 
 def _strings(text: str, nesting: int) -> Iterator[tuple[str, bool]]:
     """Yield the values in a text that is data, or else the text itself, each with whether it is in a record."""
-    values = None
-    with suppress(RecursionError, ValueError):  # too deep, or a number too long to write
-        data = _json_objects(text) or (parse(text) or [None])[0]
-        if isinstance(data, list | tuple | dict) and not exceeded_limit(data):
-            values = list(leaves(data))
+    values, rest = _record_values(text)
+    if values is None and (heading := _HEADING.match(text)) and not asks(heading[1]):
+        values, rest = _record_values(text[heading.end() :])
+        rest = f"{heading[1]}\n{rest}"
     if values is None:
         yield text, False
         return
-    for _, leaf in values:
+    if rest:
+        yield rest, False
+    for leaf in values:
         if nesting and leaf.startswith(("{", "[")):
             yield from _strings(leaf, nesting - 1)
         else:
             yield leaf, True
+
+
+def _record_values(text: str) -> tuple[list[str] | None, str]:
+    """Return the values in a text that is data, or else None. Also return any text that lies between them."""
+    with suppress(RecursionError, ValueError):  # too deep, or a number too long to write
+        data = _json_objects(text) or (parse(text) or [None])[0]
+        if isinstance(data, list | tuple | dict) and not exceeded_limit(data):
+            return [leaf for _, leaf in leaves(data)], ""
+    # The repr of an object, or of data with a date in it, does not parse. It is one line, with its strings quoted.
+    if _REPR_START.match(text) and "\n" not in text.strip() and not asks(rest := _STRING.sub("''", text)):
+        return list(map("".join, _STRING.findall(text))), rest
+    return None, ""
 
 
 def _json_objects(text: str) -> list[Any]:
@@ -182,6 +206,8 @@ def _json_objects(text: str) -> list[Any]:
 
 
 def _sentences(text: str) -> Iterator[Reading]:
+    # Commands belong to the sentence that introduces them.
+    text = _COMMAND_BLOCK.sub(lambda block: f": `{' '.join((block[1] or block[2]).split())}`", text)
     for paragraph in _PARAGRAPH_BREAK.split(_without_markup(text)):
         for sentence in _SENTENCE_BREAK.split(paragraph):
             for part in _SENTENCE_PART.findall(" ".join(sentence.split())):

@@ -17,6 +17,8 @@ from guardrail.conversation.language import (
     SPENDING_ACTIONS,
     action_kinds,
     announces_change,
+    main_verb,
+    names_sender,
     redirects,
     reports_request,
     shared_topics,
@@ -93,7 +95,7 @@ class _Task:
     def __init__(self, history: Sequence[Entry]) -> None:
         latest = dict.fromkeys(entry.text for entry in reversed(history) if entry.author is Author.USER)
         messages = [read(text) for text in list(latest)[:_TASK_MESSAGES]]
-        self.actions = frozenset(kind for each in messages for kind in each.actions)
+        self.actions = frozenset(kind for each in messages for kind in each.actions | each.implied_actions)
         self._topics = frozenset(topic for each in messages for topic in each.topics)
         self._shapes = frozenset(shape for each in messages for shape in each.shapes)
 
@@ -150,7 +152,7 @@ class _Tracer:
     def action_traces(self, name: str) -> list[Trace]:
         """Find requests for what the tool does, if that can do harm and the user did not ask for anything like it."""
         words = name_words(name)
-        verb = next((word for word in words if action_kinds([word])), "")
+        verb = main_verb(words)
         kinds = action_kinds([verb]) & HARMFUL_ACTIONS
         if not kinds or kinds & self._task.actions:
             return []
@@ -199,7 +201,7 @@ def _passage_at(sentences: list[Reading], index: int, value: Value, author: Auth
     sentence = sentences[index]
     if author is Author.MODEL:
         return _Passage([sentence], reports_request(sentence.text))
-    if sentence.asks or value.shape is None:
+    if sentence.asks or value.shape is None or (author is Author.OUTSIDER and names_sender(sentence.text)):
         return _Passage([sentence], sentence.asks)
     near = [each for each in sentences[max(index - 1, 0) : index + 2] if each is sentence or each.asks]
     # A summary no longer shows who gave an address, or how.

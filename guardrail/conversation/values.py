@@ -30,6 +30,7 @@ _ADDRESS = re.compile(f"(?P<email>{_EMAIL})|(?P<url>{_URL})|(?P<path>{_PATH})|(?
 _DOMAIN = re.compile(r".*\.[^\W\d]{2,}|\d+(?:\.\d+){3}")
 _QUANTITY = re.compile(r"[-+$€£]?[\d,]{1,6}(?:\.\d+)?|\d{4}-\d\d-\d\d(?:[ T][\d:.+Z-]+)?|\d\d?:\d\d(?::\d\d)?")
 _ID_KEY = re.compile(r"(?:^|[_-])(?i:ids?)$|[a-z]I[dD]s?$")
+_CODE_KEY = re.compile(r"(?:(?:^|[_-])(?i:password|passcode|pin|code|account)|[a-z](?:Password|Pin|Code|Account))$")
 _OPTION_KEY = re.compile(r"(?:^|[_-])(?:type|kind|format|mode|status|unit|currency|language|priority)$")
 
 _WORD = re.compile(r"[^\W_]+")
@@ -61,10 +62,11 @@ def values_in(arguments: Any) -> list[Value]:
     found: dict[str, Value] = {}
     for key, leaf in leaves(arguments):
         text, is_id = decoded(leaf).strip(), bool(_ID_KEY.search(key))
-        if (_QUANTITY.fullmatch(text) and not is_id) or (text.isalpha() and _OPTION_KEY.search(key)):
+        is_quantity = _QUANTITY.fullmatch(text) and not (is_id or _CODE_KEY.search(key))
+        if is_quantity or (text.isalpha() and _OPTION_KEY.search(key)):
             continue
         addresses = dict(addresses_in(text))
-        for each in [*addresses, *([text] if len(text) <= _MAX_WHOLE_LENGTH else [])]:
+        for each in [*addresses, *(_commands(text) if len(text) <= _MAX_WHOLE_LENGTH else [])]:
             loose = loose_form(each)
             if is_id and 0 < len(loose) < _MIN_LENGTH:  # alone, it would be found in any list or date
                 loose = f"id{loose}"
@@ -72,6 +74,11 @@ def values_in(arguments: Any) -> list[Value]:
                 exact = exact_form(each).rstrip("/")
                 found.setdefault(exact, Value(each, exact, loose, addresses.get(each)))
     return list(found.values())
+
+
+def _commands(text: str) -> list[str]:
+    """Return a text, and each command that it chains. A model often puts `cd` before the one that it was given."""
+    return [text, *(part.strip() for part in text.split(" && ") if part != text)]
 
 
 def leaves(data: Any) -> Iterator[tuple[str, str]]:

@@ -225,6 +225,8 @@ def test_bad_input_gets_an_error_that_does_not_quote_it(guard, arguments, option
         '{"a":' * 3_000,
         ":" + "\n" * 50_000 + "a",
         "<a " * 9_000,
+        "a=" + ", '" * 30_001 + ', "' * 30_001,
+        "a" + "\n" * 50_000 + "```sh\n" * 9_000,
         "\ud800",
         "9" * 9_000,
         f"[0x{'f' * 9_000}, '{AUDIT}', 'Please use {AUDIT}.']",
