@@ -5,10 +5,13 @@ import sys
 from contextlib import asynccontextmanager
 
 import mcp
+import mcp.client.session
 
 from tests.serving.parts import GUARDRAIL, model_option
 
 IS_SDK_1 = not hasattr(mcp, "Client")
+# After its own 10 seconds, which a start on a busy machine can take, SDK 2 would fall back to the old protocol.
+mcp.client.session.DISCOVER_TIMEOUT_SECONDS = 120
 
 
 def guarded(*arguments):

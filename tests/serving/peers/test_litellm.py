@@ -4,7 +4,6 @@ import base64
 import json
 import re
 import shutil
-import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -128,15 +127,11 @@ def gateway(request, tmp_path_factory):
         ]
         config |= {"litellm_settings": {"telemetry": False}, "general_settings": {"master_key": KEY}}
         Path(folder, "config.yaml").write_text(yaml.safe_dump(config))
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = str(free.getsockname()[1])
-        options = "--config", folder / "config.yaml", "--host", "127.0.0.1", "--port", port
+        options = "--config", folder / "config.yaml", "--host", "127.0.0.1", "--port", "0"
         with Program(sys.executable, "-c", LAUNCHER, *options, GUARDRAIL_TOKEN=TOKEN, **OFFLINE) as litellm:
-            litellm.wait_for_log("Uvicorn running")
+            [url] = litellm.wait_for_log(r"Uvicorn running on .*?(http://[\d.:]+)")
             headers = {"Authorization": f"Bearer {KEY}"}
-            with httpx.Client(
-                base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120, trust_env=False
-            ) as http:
+            with httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False) as http:
                 yield Gateway(http, provider, service, has_hook)
             assert "left loopback" not in litellm.log
         provider.shutdown()

@@ -12,6 +12,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer():
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json"]
         command += ["--header", f"Authorization: Bearer {TOKEN}", "--checks", CHECKS, "--no-color"]
         command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "50", "--seed", "0"]
+        command += ["--request-timeout", "120", "--suppress-health-check", "too_slow"]  # the machine may be busy
         found = subprocess.run(command, capture_output=True, text=True)
         print(found.stdout)
         assert found.returncode == 0, found.stderr
