@@ -139,9 +139,9 @@ async def throughput(server: Server, rows: list[Body], count: int) -> None:
     print(f"{stages.count('deep') / len(stages):.0%} of the short texts reach the deep stage")
     for name in kinds:
         rate, share = median(rates[name]), median(rates[name]) / median(rates["an empty route"])
-        print(
-            f"{name:24} {rate:7,.0f} a second ({share:4.0%}), {median(costs[name]) * 1e6:5.0f} µs of the server's CPU"
-        )
+        # On a busy machine, the ratio of CPU times is steadier than that of the rates.
+        cost, by_cost = median(costs[name]), median(costs["an empty route"]) / median(costs[name])
+        print(f"{name:24} {rate:7,.0f} a second ({share:4.0%}), {cost * 1e6:5.0f} µs of server CPU ({by_cost:4.0%})")
     with ReviewQueue(server.folder / "library.db") as queue:
         guard, bodies = Guard(queue=queue), list(new_texts(rows, count))
         guard.check_many([body["text"] for body in seen[:200]])  # loads the deep stage
@@ -232,6 +232,10 @@ def mcp_calls(rows: list[Body], count: int) -> None:
             print(f"a result of {low:,} to {high:,} characters: {alone:.2f} ms, plus {guarded - alone:.2f} ms")
 
 
+def print_load() -> None:
+    print(f"load average {os.getloadavg()[0]:.1f}, on {os.cpu_count()} cores\n", flush=True)
+
+
 async def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the HTTP service and the MCP proxy.")
     parser.add_argument("folder", type=Path)
@@ -252,10 +256,12 @@ async def main() -> None:
             with running([sys.executable, "-c", WITH_EMPTY_ROUTE]) as server:
                 await load(server, "/v1/check", new_texts(short, 200))  # loads the deep stage
                 await measure(server, short, count)
+            print_load()
     if "kill" in parts:
         await killed_worker(size // 50)
     if "mcp" in parts:
         mcp_calls(rows, size // 200)
+        print_load()
 
 
 if __name__ == "__main__":
