@@ -45,11 +45,34 @@ def test_an_example_shows_what_it_says(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_a_pages_links_lead_somewhere_and_its_code_runs(page):
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def resolves(page, link):
+    """Whether a link's file exists, and has the heading that its anchor names, by GitHub's rules."""
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose_of(target), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [*MANUAL, ROOT / "CHANGELOG.md", ROOT / "trained/MODEL_CARD.md"], ids=lambda page: page.name
+)
+def test_a_pages_links_and_anchors_resolve(page):
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page))
+    assert [link for link in links if not resolves(page, link)] == []
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_a_pages_code_runs(page):
     text = page.read_text(encoding="utf-8")
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
     names = {"model": Recorder(), "tools": [returning(PROSE)], "retriever": poisoned_shelf()}
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(code, names)
