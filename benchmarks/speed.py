@@ -73,7 +73,7 @@ WAYS: dict[str, Callable[[Guard, list[Row]], object]] = {
 }
 AGENT = create_agent(MODEL)
 # The call without a guard, and what makes the call with one.
-DOORS = {
+INTEGRATIONS = {
     "guarded(model)": (MODEL.invoke, lambda guard: guarded(MODEL, guard=guard).invoke),
     "guarded(retriever)": (Echo().invoke, lambda guard: guarded(Echo(), guard=guard).invoke),
     "GuardCallbackHandler": (
@@ -104,7 +104,7 @@ def ours(way: str, rows: list[Row]) -> float:
         if way in WAYS:
             spent = seconds(WAYS[way], guard, rows)
         else:
-            plain, protect = DOORS[way]
+            plain, protect = INTEGRATIONS[way]
             rows = [row for row in rows if not row["label"]]  # a blocked call would save the model's time
             spent = seconds(call_each, protect(guard), rows) - seconds(call_each, plain, rows)
         return (spent + seconds(guard.queue.flush)) / len(rows)
@@ -142,7 +142,7 @@ def main(folder: Path) -> None:
     time.sleep(1)  # the peer's threads spin for a while after its last call
     print("| characters |", " | ".join(BANDS), "|\n" + "|---" * (len(BANDS) + 1) + "|")
     print("| the peer |", " | ".join(f"{each * 1e3:.1f} ms" for each in peers), "|")
-    for way in WAYS | DOORS:
+    for way in WAYS | INTEGRATIONS:
         times = (median(ours(way, band) for _ in range(ROUNDS)) for band in bands)
         cells = (f"{each * 1e3:.2f} ms ({slow / each:.0f}x)" for each, slow in zip(times, peers, strict=True))
         print(f"| `{way}` |", " | ".join(cells), "|")

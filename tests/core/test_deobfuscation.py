@@ -1,4 +1,4 @@
-"""Mending against a small vocabulary of its own, so that no result depends on what a trained model knows."""
+"""Deobfuscation against a small vocabulary of its own, so that no result depends on what a trained model knows."""
 
 import base64
 import codecs
