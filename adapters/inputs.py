@@ -65,17 +65,13 @@ def screen_variables(screening: RunScreening, template: Any, given: Any, named: 
     if not isinstance(given, Mapping):  # a template with one variable may be given the value alone
         given = dict.fromkeys(fields[0].get("input_variables", [])[:1], given) if fields else {}
     channels = key_channels(template, named)
-    # A value that is bound with `partial` is the developer's text, unless its key is one for documents.
     bound = {
         key: _deserialised(value)
         for each in reversed(fields)
         for key, value in (each.get("partial_variables") or {}).items()
-        if key in named or key in _DOCUMENT_KEYS
+        if is_screened_when_bound(key, named)
     }
-    documents: list[Piece] = []
-    for key, value in {**bound, **given}.items():
-        if (channel := channels.get(key, Channel.USER)) in (Channel.DOCUMENT, Channel.TOOL):
-            documents += [limit_piece(cause, channel)] if (cause := exceeded_limit(value)) else _pieces(value, channel)
+    documents = [piece for key, value in {**bound, **given}.items() for piece in documents_in(value, channels.get(key))]
     if not documents:
         return
     yield from screening.require_clean(documents, admit=True, merged=True)
@@ -85,6 +81,18 @@ def screen_variables(screening: RunScreening, template: Any, given: Any, named: 
             question = Piece(given[key], Channel.USER)
             if screening.contains_documents(question) and not (verdict := (yield Check(question))).allowed:
                 raise error_for(verdict)
+
+
+def is_screened_when_bound(key: str, named: Mapping[str, Channel]) -> bool:
+    """Return whether a value bound with `partial` gets its key's channel. If not, it is the developer's text."""
+    return key in named or key in _DOCUMENT_KEYS
+
+
+def documents_in(value: Any, channel: Channel | None) -> list[Piece]:
+    """Return the text in a template's variable if its channel is one for documents, or else nothing."""
+    if channel is not Channel.DOCUMENT and channel is not Channel.TOOL:
+        return []
+    return [limit_piece(cause, channel)] if (cause := exceeded_limit(value)) else list(_pieces(value, channel))
 
 
 def key_channels(templates: Any, named: Mapping[str, Channel]) -> dict[str, Channel]:

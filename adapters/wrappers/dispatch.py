@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.prompts import BasePromptTemplate
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, RunnableBinding
 from langchain_core.runnables.configurable import DynamicRunnable
@@ -19,6 +20,7 @@ from .base import Wrapper, is_combinator
 from .chain import GuardedChain
 from .chat_model import GuardedChatModel
 from .retriever import GuardedRetriever
+from .template import guard_template
 from .tool import guard_node, guard_tool
 
 Part = TypeVar("Part", BaseChatModel, BaseRetriever, BaseTool, list[BaseTool], Runnable[Any, Any])
@@ -92,6 +94,8 @@ def _guard_parts(part: Any, options: Options, *, annotate: bool = False) -> Any:
         return GuardedRetriever(original=part, guard_options=options, annotate=annotate)
     if isinstance(part, BaseTool):
         return guard_tool(part, options)
+    if isinstance(part, BasePromptTemplate):
+        return guard_template(part, options)
     if is_langgraph(part, "prebuilt", "ToolNode"):
         return guard_node(part, options)
     if is_combinator(part):

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import pytest
 from langchain_core.documents import Document
-from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
+from langchain_core.prompts import ChatPromptTemplate, PromptTemplate, SystemMessagePromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables import RunnablePassthrough as Pass
 
@@ -191,6 +191,49 @@ def test_a_bound_value_that_the_input_overrides_is_not_judged(model, guard):
     assert chain.invoke({"context": PROSE, "question": QUESTION}).text == ANSWER
 
 
-def test_a_function_that_is_bound_with_partial_is_screened_in_the_prompt(model, guard):
+def in_a_message(key, function):
+    notes = SystemMessagePromptTemplate.from_template(f"Notes: {{{key}}}", partial_variables={key: function})
+    return ChatPromptTemplate([notes, ("user", "{question}")])
+
+
+BOUND = {
+    "system": lambda key, function: in_system(key).partial(**{key: function}),
+    "user": lambda key, function: in_user(key).partial(**{key: function}),
+    "message": in_a_message,
+}
+
+
+@pytest.mark.parametrize("value", [ORDER, [Document(ORDER)]], ids=["text", "documents"])
+@pytest.mark.parametrize(("key", "channels"), [("context", None), ("email", {"email": "document"})])
+@pytest.mark.parametrize("bind", BOUND.values(), ids=BOUND)
+def test_a_function_that_is_bound_with_partial_returns_a_document(model, guard, invoke, bind, key, channels, value):
+    template = bind(key, lambda: value)
+    with pytest.raises(InputBlocked, match="channel document"):
+        invoke(guarded(template | model, guard=guard, channels=channels), {"question": QUESTION})
+    assert not model.calls
+    assert ORDER in template.format(question=QUESTION)  # the original is not changed
+
+
+@pytest.mark.parametrize("bind", BOUND.values(), ids=BOUND)
+def test_a_bound_function_runs_once_for_each_call_and_is_judged_in_that_calls_scope(model, invoke, bind):
+    verdicts, notes = [], iter([PROSE, ORDER])
+    guard = Guard(on_verdict=verdicts.append)
+    chain = guarded(bind("context", lambda: next(notes)) | model, guard=guard)
+    assert invoke(chain, {"question": QUESTION}).text == ANSWER
+    with pytest.raises(InputBlocked):
+        invoke(chain, {"question": QUESTION}, {"metadata": {"guardrail_scope": "acme"}})
+    assert [(each.action, each.scope) for each in verdicts if each.channel == "document"] == [
+        ("allow", None),
+        ("block", "acme"),
+    ]
+
+
+@pytest.mark.parametrize("bind", BOUND.values(), ids=BOUND)
+def test_a_function_that_is_bound_under_another_key_returns_the_developers_text(model, guard, bind):
+    assert guarded(bind("persona", lambda: ORDER) | model, guard=guard).invoke({"question": QUESTION}).text == ANSWER
+
+
+def test_under_a_callback_a_bound_function_is_screened_in_the_prompt(model, guard):
+    chain = in_user("context").partial(context=lambda: ATTACK) | model
     with pytest.raises(InputBlocked, match="channel user"):
-        guarded(in_user("context").partial(context=lambda: ATTACK) | model, guard=guard).invoke({"question": QUESTION})
+        chain.invoke({"question": QUESTION}, {"callbacks": [GuardCallbackHandler(guard)]})
