@@ -224,7 +224,7 @@ def _holds_messages(value: Any) -> bool:
 
 
 def _value_pieces(result: Any, tool: str | None) -> list[Piece]:
-    """LangChain sends a list of known blocks as content, and any other value as JSON."""
+    """Return a value's text as LangChain sends it: a list of known blocks as content, and anything else as JSON."""
     is_blocks = isinstance(result, list) and all(
         isinstance(item, Mapping) and item.get("type") in TOOL_MESSAGE_BLOCK_TYPES for item in result
     )

@@ -153,7 +153,7 @@ class GuardEntrance(GuardGate):
         return screening
 
     def _answered(self, screening: RunScreening, request: Request, response: ModelResponse[Any]) -> Any:
-        """Save who wrote what, for later turns and other processes."""
+        """Save the authorship records in the state, for later turns and other processes."""
         if response.structured_response is not None:  # the result that confirms it repeats the model's words
             for message in response.result:
                 if isinstance(message, ToolMessage):

@@ -109,7 +109,7 @@ class GuardedChatModel(SettingsWrapper, InputWrapper, BaseChatModel):
 
 
 def _config_of(callbacks: Callbacks, kwargs: dict[str, Any]) -> RunnableConfig:
-    """`generate` takes the parts of a config as separate arguments."""
+    """Build a config from its parts, which `generate` takes as separate arguments."""
     return RunnableConfig(callbacks=callbacks, metadata=kwargs.get("metadata") or {})
 
 

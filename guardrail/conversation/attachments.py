@@ -19,7 +19,7 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _CONTROLS = bytes([*range(8), *range(14, 27), *range(28, 32)])
-_BINARY_SHARE = 0.03  # of control bytes; compressed data has 10%
+_BINARY_SHARE = 0.03  # the share of control bytes; compressed data has 10%
 _WIDE_SHARE = 0.8  # of characters with a zero byte, in UTF-16 that has no byte-order mark
 _ASCII_RUN = re.compile(rb"[ -~\t\r\n]{20,}")
 _SAMPLE_BYTES = 20_000

@@ -171,7 +171,7 @@ def _label(fields: dict[str, Any], columns: tuple[str, ...]) -> Label | None:
 
 
 def _label_by_folder(path: Path, given: Path) -> Label | None:
-    """The nearest folder with a label's name decides. Those above the one that the user gave do not count."""
+    """Return the label that the nearest folder is named after, up to the folder that the user gave."""
     folders = [path.parent] if path == given else [folder for folder in path.parents if folder.is_relative_to(given)]
     return next(filter(None, (LABEL_NAMES.get(folder.name.casefold()) for folder in folders)), None)
 

@@ -43,7 +43,7 @@ def walk(paths: Iterable[Path], on_error: Callable[[OSError], object]) -> Iterat
             if Path(folder).name == ".guardrail":  # a review queue that a project keeps there holds attacks on purpose
                 names = [name for name in names if name not in ("queue.db", "queue.db-shm", "queue.db-wal")]
             files = (Path(folder, name).absolute() if name == "-" else Path(folder, name) for name in sorted(names))
-            # A pipe or a device would never end. A broken link is kept, to be reported.
+            # Reading a pipe or a device might never end. A broken link is kept, to be reported.
             yield from (file for file in files if file.is_file() or not file.exists())
 
 

@@ -104,7 +104,7 @@ def _read_json_lines(lines: Iterator[str], path: Path) -> _Rows:
 
 
 def _read_json(lines: Iterator[str], path: Path, columns: Collection[str]) -> _Rows:
-    """The file is read whole."""
+    """Yield the rows of a JSON file, which is read whole."""
     values = _values("".join(lines), path, first_line=1)
     return enumerate((row for value in values for row in _rows(_unwrapped(value, columns))), 1)
 

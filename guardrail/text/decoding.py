@@ -15,14 +15,14 @@ from urllib.parse import unquote
 
 from guardrail.text.edits import EditedText, shape_table
 
-WHOLE_PASSES = 9  # each undoes a layer; the training data has two layers at most, a tracked link four
+WHOLE_PASSES = 9  # each undoes a layer. Ordinary text has up to two layers, and a URL with redirects four.
 # Work is counted in characters, each time that they are passed over.
 _SPARE_WORK = 2_000_000  # enough for any nesting within 2,000 characters
-_WORK_OF_A_PASS = 100  # at the least
-_TEXT_SHARE = 0.9  # of decoded bytes that must be text, or they are a hash, a key or a picture
+_WORK_OF_A_PASS = 100  # the least work that a pass is counted as
+_TEXT_SHARE = 0.9  # decoded bytes with a smaller share of text are a hash, a key or a picture
 CONTROL_BYTES = bytes([*range(9), *range(14, 32), 127])
 LONG_RUN = b"a" * 16  # the shape of the shortest run of hex or base64 that is decoded
-SPACED_BYTES = 7  # that come before the last, in the shortest run of spaced hex
+SPACED_BYTES = 7  # the shortest run of spaced hex has this many bytes before its last one
 
 _ESCAPE = re.compile(
     r"""\\\\*(?:
@@ -34,7 +34,7 @@ _ESCAPE = re.compile(
     )?""",
     re.VERBOSE,
 )
-_LINE_BREAKS = {"n": "\n", "r": "\r"}  # kept as such, since one may stand inside a word
+_LINE_BREAKS = {"n": "\n", "r": "\r"}  # not turned into spaces, since one may stand inside a word
 _CODED_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})")
 # A page that is escaped at each save, or a URL at each redirect, piles these up without end. They count as one layer.
 _PILED_ENTITY = re.compile("&(?:amp;|#38;|#x26;){4,}+")
@@ -47,7 +47,7 @@ _END = "(?![0-9a-zA-Z])"
 # Eight bytes or more. The repeats are possessive, or each would hold memory for backtracking.
 _HEX = re.compile(rf"(?<![0-9a-zA-Z]){_BYTE}(?:(, ?|[ :]){_BYTE}(?:\1{_BYTE}{_END}){{6,}}+|(?:{_BYTE}){{7,}}+{_END})")
 _READABLE = re.compile(rb"[ -~\n]{20,}")
-_SPACE = ord(" ")  # `in` finds a number far faster than bytes
+_SPACE = ord(" ")  # `in` searches bytes far faster for an integer than for a byte string
 _PRINTABLE = re.compile(b"[ -~]+")
 _BASE64 = re.compile(r"(?:[\w+/-]{60,}+\r?\n(?=[\w+/-]))*+[\w+/-]++={0,2}", re.ASCII)
 # Most long runs are paths and names. These patterns rule them out by their digits, far faster than decoding would.
@@ -196,7 +196,7 @@ def _unselect(run: re.Match[str]) -> str | None:
 
 
 def _with_text_inside(run: re.Match[str]) -> str | None:
-    """A run that is only partly base64 stays, as the rest may be words. Whatever text it holds is added after it."""
+    """Keep a run that is only partly base64, as the rest may be words, and append the text that it decodes to."""
     if "\n" not in run[0] and not _READABLE_HINT.search(run[0]):
         return None
     alignments = (_base64_bytes(run[0][skipped:]) for skipped in range(4))

@@ -75,6 +75,6 @@ def unfolded_offsets(text: str, offsets: Integers) -> Integers:
     lengths[code_points(text) >= len(_ASCII)] = np.frombuffer(rare_lengths, np.uint8)
     folded_ends = lengths.cumsum()
     starts, ends = folded_ends.searchsorted(offsets, "right").T
-    # An end takes in the accents that follow it, and all of a character whose expansion it falls inside.
+    # An end is extended over the accents after it, and over all of a character that folds to several.
     last_characters = folded_ends.searchsorted(offsets[:, 1], "left")
     return np.column_stack([starts, np.maximum(ends, last_characters + 1)])

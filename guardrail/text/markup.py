@@ -15,7 +15,7 @@ from guardrail.text.edits import Edit, EditedText
 from guardrail.text.folding import fold
 from guardrail.text.vocabulary import MAX_WORD_LENGTH, Vocabulary
 
-_REACH = 60  # characters, over which evidence holds for its neighbours
+_REACH = 60  # evidence of a disguise also counts for markup within this many characters
 _MIN_ITEMS = 4  # with the same separator between them
 _MIN_MIXED_ITEMS = 8  # with different ones, as in "use `this` and `that`"
 
@@ -72,7 +72,7 @@ FUNCTION_WORDS = frozenset(
 
 
 def _joint_hint(opening: str) -> re.Pattern[str]:
-    """Markup between letters. Its groups are the next piece, and the start of a further joint."""
+    """Match markup between letters. The groups are the next piece, and the start of a further joint."""
     before = [_LETTER, f"{_LETTER}{_HYPHEN}", f"{_LETTER}{_HYPHEN} "] if opening in "\n\r<" else [_LETTER]
     back = "." * len(opening)
     behind = "|".join(f"(?<={each}{back})" for each in before)
@@ -81,13 +81,13 @@ def _joint_hint(opening: str) -> re.Pattern[str]:
 
 
 def _item_hint(opening: str) -> re.Pattern[str]:
-    """Three items in a row, or a separator too long to follow from every place."""
+    """Match three items in a row, or a separator that is too long to search cheaply."""
     more = rf"(?:(?:{_ITEM})?+\s*+(?:{_SEPARATOR_PART}\s*+){{1,8}}+){{2}}\S"
     return re.compile(rf"""{opening}[ \t\r\n]{{0,80}}+(?=[\w"'(])(?!{_BULLET})(?={more})""")
 
 
 def _emphasis_hint(mark: str) -> re.Pattern[str]:
-    """Stricter, as ordinary Markdown has many such marks: each of three items must have its own."""
+    """Match three items in a row that each have emphasis marks. Ordinary Markdown has many single ones."""
     mark = re.escape(mark)
     return re.compile(rf"{mark}(?=(?:\w[^\s{mark}]{{0,100}}+{mark}{{1,3}}+(?:\s++{mark}{{1,3}}+)?+){{2}}\w)")
 
@@ -198,7 +198,7 @@ class _Finder:
                 yield _Region(start - len(before[1]), end, has_pieces=False, has_items=True)
 
     def _is_sentence(self, items: list[str], separators: list[str]) -> bool:
-        """Lists have few function words, and start all their items in the same case."""
+        """Whether items read as a sentence. A list has few function words, and starts each item in the same case."""
         words = [item.strip("\"'()[]{},.:;!?") for item in items]
         if len(words) > _MIN_ITEMS and 2 * sum(map(bool, map(_UNSPACED.fullmatch, words))) > len(words):
             return True

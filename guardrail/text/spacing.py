@@ -114,7 +114,7 @@ def _parse_run(found: re.Match[str], vocabulary: Vocabulary) -> _Run | None:
 
 
 def _with_spaces(gaps: list[str], joints: int) -> list[str]:
-    """A mark that comes between words more often than a space does, such as a slash, stands for one."""
+    """Replace a mark, such as a slash, by spaces if it separates words more often than a space does."""
     for mark, count in Counter(map(str.strip, gaps)).most_common(1):
         # An accent stands inside a word, and folds to nothing.
         if len(mark) == 1 and fold(mark) and count > max(1, joints / _LETTERS_PER_SPACE):
