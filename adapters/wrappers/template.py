@@ -28,7 +28,7 @@ def guard_template(template: BasePromptTemplate[Any], options: Options) -> Any:
         fields = vars(part)
         # Each message's template can have bound values of its own.
         inner = {name: guard(fields[name]) for name in ("messages", "prompt") if name in fields}
-        changes = {name: value for name, value in inner.items() if value is not fields[name]}
+        changes: dict[str, Any] = {name: value for name, value in inner.items() if value is not fields[name]}
         bound = fields.get("partial_variables") or {}
         if keys := [key for key in bound if callable(bound[key]) and is_screened_when_bound(key, options.channels)]:
             functions = {key: _guarded_function(bound[key], channels[key], options) for key in keys}
