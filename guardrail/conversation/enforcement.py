@@ -28,7 +28,7 @@ class MessageFormat(NamedTuple, Generic[S, M]):
     plain_text: Callable[[M], str | None]
     """Return the content if the message holds one string and nothing else. It is the fast path for long histories."""
     screen: Callable[[S, M, bool], Steps[tuple[M, list[Flag]]]]
-    """Take a screening, a message and whether it is new. Return the message or its replacement, and its flags."""
+    """Given a message and whether it is new: yield each text to check, and return what to send, with its flags."""
 
 
 class Withheld(NamedTuple, Generic[M]):

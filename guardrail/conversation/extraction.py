@@ -72,7 +72,7 @@ _KEYED_BLOCKS = frozenset({"document", "image", "audio", "video", "inline_data"}
 _DATA_KEYS = frozenset({"json", "input", "args", "arguments"})
 _TEXT_BLOCKS = frozenset({"text", "input_text", "output_text"})
 CONTENT_BLOCKS = _TEXT_BLOCKS | _DOCUMENT_BLOCKS | _MEDIA_BLOCKS | {"json"}
-"""The types of block that a tool may return. No field of theirs is opaque."""
+"""The types of block that a tool may return. None of their fields is skipped as signed or encrypted."""
 # Tool results. Those of provider-side tools come back inside the assistant's message.
 _RESULT_BLOCK = re.compile(r".*(_result|_call_output)|(mcp|file_search|web_search|code_interpreter)_call")
 # Keys of a JSON schema that are the same in every tool, and would only dilute its descriptions.

@@ -3,8 +3,8 @@
 The formats do not conflict, so one reader serves all three. It splits each message into parts that can be withheld
 separately: the message itself, each tool call, each tool result and each thinking block.
 
-To support a new type of item or block, add it to `_BODIES`. A type that is not listed is still read in full. If it is
-flagged, a plain notice replaces it, and also the call or result that it is paired with.
+To support a new type of call or result, add it to `_TEXT_FIELDS`. A type that is not listed is still read in full. If
+it is flagged, a plain notice replaces it, and also the call or result that it is paired with.
 """
 
 import re
@@ -34,7 +34,7 @@ Fields = Mapping[Any, Any]
 
 _NOTICE = "<notice>"
 # For each type of part, the fields that hold its text, and their values once it is withheld.
-_BODIES: dict[str, dict[str, Any]] = {
+_TEXT_FIELDS: dict[str, dict[str, Any]] = {
     "message": {"content": _NOTICE},
     # Chat Completions: an entry of `tool_calls`, and the object inside it.
     "tool_call": {},
@@ -74,7 +74,7 @@ class Part(NamedTuple):
     """The index of its message, then the keys that lead to it."""
     role: str
     kind: str
-    """Its type, as in `_BODIES`."""
+    """Its type, as in `_TEXT_FIELDS`."""
     fields: Fields
     """Its fields, without the parts that are nested in it."""
     source: str | None = None
@@ -124,16 +124,16 @@ def system_part(system: Any) -> Part:
 def body_pieces(part: Part) -> list[Piece]:
     """Return what a part says, without its names and ids. All of a part of an unknown type is read."""
     channel = ROLE_CHANNELS.get(part.role, Channel.USER)
-    if part.kind not in _BODIES:
+    if part.kind not in _TEXT_FIELDS:
         return _field_pieces(part.fields, channel, part.source)
-    return [piece for key in _BODIES[part.kind] for piece in _body_pieces(part, key, channel)]
+    return [piece for key in _TEXT_FIELDS[part.kind] for piece in _body_pieces(part, key, channel)]
 
 
 def rebuild(messages: Sequence[Fields], parts: list[Part], withheld: list[Withheld[Part]]) -> dict[int, Fields | None]:
     """Return the messages that change, by index. None means that the message must be left out."""
     edits = {each.original.path: (each.original, each.replacement) for each in withheld}
     # A provider refuses a call that has lost its result, and a result that has lost its call.
-    notices = [each for each in withheld if each.original.kind not in _BODIES]
+    notices = [each for each in withheld if each.original.kind not in _TEXT_FIELDS]
     unpaired = {key: _notice_text(each.replacement) for each in notices for key in _ids(each.original)}
     for part in parts if unpaired else ():
         if part.kind not in ("message", "tool_call") and (keys := [key for key in _ids(part) if key in unpaired]):
@@ -214,7 +214,7 @@ def _plain_text(part: Part) -> str | None:
 
 
 def _screen(screening: Screening, part: Part, is_new: bool) -> Steps[tuple[Part, list[Flag]]]:
-    channel, empty = ROLE_CHANNELS.get(part.role, Channel.USER), _BODIES.get(part.kind, {})
+    channel, empty = ROLE_CHANNELS.get(part.role, Channel.USER), _TEXT_FIELDS.get(part.kind, {})
     names = {key: value for key in _NAME_KEYS if (value := string_at(part.fields, key))}
     others = {key: value for key, value in part.fields.items() if key not in empty and key not in names}
 
@@ -228,7 +228,7 @@ def _screen(screening: Screening, part: Part, is_new: bool) -> Steps[tuple[Part,
     wording = screening.wording
     text = wording.withheld_result if channel is Channel.TOOL else wording.withheld_message
     notice = with_reference(text, most_severe(flags))
-    if part.kind not in _BODIES:
+    if part.kind not in _TEXT_FIELDS:
         return _as_notice(part, notice), flags
     if channel is Channel.TOOL and len(flags) == 1 and flags[0].piece in body and _NOTICE in empty.values():
         notice = (yield from redact(screening, flags[0])) or notice
@@ -250,7 +250,7 @@ def _body_pieces(part: Part, key: str, channel: Channel) -> list[Piece]:
     if not isinstance(value, str | list | tuple | Mapping | None):
         where = "system" if part.path[0] < 0 else f'"{key}" in messages[{part.path[0]}]'
         raise TypeError(f"{where} must be a string or a list of blocks, got {type(value).__name__}")
-    if not value or value == _BODIES[part.kind][key] != _NOTICE:
+    if not value or value == _TEXT_FIELDS[part.kind][key] != _NOTICE:
         return []
     if isinstance(value, str) or (key == "content" and channel is not Channel.TOOL):
         return content_pieces(value, channel, part.source)
@@ -276,7 +276,7 @@ def _is_content_block(item: Any) -> bool:
 
 
 def _filled(template: Any, notice: str) -> Any:
-    """Return a deep copy of a value in `_BODIES`, with the notice filled in."""
+    """Return a deep copy of a value in `_TEXT_FIELDS`, with the notice filled in."""
     if isinstance(template, dict):
         return {key: _filled(value, notice) for key, value in template.items()}
     if isinstance(template, list):

@@ -17,14 +17,15 @@ class Finding(NamedTuple):
     """The scores of a text. It holds none of the text, so it is cheap to cache."""
 
     distance: float
+    """D(x). Above 0 is the attack side, and between -1 and 1 the detector is unsure."""
     zone: Zone
     cocoten_score: float
     spans: tuple[Span, ...]
     """The passages on the attack side, else the deciding one. Benign text in the Safe zone has none, to save time."""
     deciding: tuple[tuple[int, int, float], ...] = ()
-    """The start, end and A(z,x) of the tokens that move the distance most. This and `point` come with `spans`."""
+    """The tokens whose removal moves the distance most: start, end and the change. Empty if `spans` is."""
     point: bytes = b""
-    """The deciding passage in CoCoTen's space, as float32."""
+    """The deciding passage in CoCoTen's space, as float32. Empty if `spans` is."""
     stage: Stage = "fast"
 
 
@@ -35,7 +36,7 @@ class Measurement(NamedTuple):
     """The scores from which a text's zone and action follow, for any boundary and margin."""
 
     distances: tuple[float, ...]
-    """D(x), then the lowest and the highest D(z,x)."""
+    """The distance, then its lowest and its highest value with one token removed."""
     cocoten_score: float
 
 
