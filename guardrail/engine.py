@@ -6,7 +6,8 @@ A check has six steps. Each step after the first may replace the outcome of thos
 2. The policy's zone table turns the scores into an action.
 3. Reviewers' decisions apply: one on this exact text, or else those on similar texts.
 4. The judge, if there is one, decides an uncertain escalation.
-5. The review queue stores the case. An escalation that it cannot store is blocked.
+5. The review queue stores the case. An escalation that it cannot store is blocked. Other blocks are recorded for
+   appeals, and some texts for the sample, which changes no outcome.
 6. The outcome becomes a verdict. In monitor mode, the verdict allows the text whatever the outcome is.
 
 Steps 1 to 3 have no side effects, apart from caching scores. Actions are never cached, as decisions change.
@@ -33,10 +34,12 @@ from guardrail.judge import Judge, Question
 from guardrail.model import Model
 from guardrail.policy import Policy, Scoring, Settings
 from guardrail.review import QueueError, ReviewQueue
-from guardrail.review.cases import Case, case_id
+from guardrail.review.cases import Case, Purpose, case_id
 from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import excerpt
+from guardrail.review.limits import size_of
 from guardrail.review.masking import masked
+from guardrail.review.sampling import Sampler
 from guardrail.text import Tokens, TooDeeplyEncodedError
 from guardrail.verdict import REASONS, Action, Cause, Label, Span, Verdict, digest_of
 
@@ -150,11 +153,26 @@ def _log_failure(error: Exception, request: Request) -> None:
     logger.error("the detector failed with %s on %s", type(error).__name__, request.digest)
 
 
-def _call_excerpt(call: CallDescription) -> dict[str, Any]:
-    """A case's text and marks for a call. Nothing is cut, as an approval covers all of the arguments."""
-    values = tuple((start, end, -1.0) for start, end in call.values)
-    whole = UNREAD._replace(spans=(Span(start=0, end=len(call.text)),), deciding=values)
-    return excerpt(call.text, whole, is_held=True) | {"passages": call.passages}
+def _may_be_stored(request: Request, outcome: Outcome) -> bool:
+    """False for most allowed traffic, which then skips the queue."""
+    return outcome.for_review or outcome.action is Action.BLOCK or request.settings.sample > 0
+
+
+def _keeps_no_text(outcome: Outcome) -> bool:
+    """Whether an appeal's case has only a digest.
+
+    Unread content and calls have no flagged passage, and a refused text must not pass its quota this way. A decided
+    text has a case already, unless it was reported by digest to keep it out of the store.
+    """
+    return outcome.finding is UNREAD or outcome.cause in (Cause.REVIEWER, Cause.OVER_QUOTA)
+
+
+def _stored_text(request: Request, outcome: Outcome, is_whole: bool) -> dict[str, Any]:
+    """A case's text and marks. Nothing is cut from a call, as an approval covers all of the arguments."""
+    if call := request.call:
+        values = tuple((start, end, -1.0) for start, end in call.values)
+        return excerpt(call.text, UNREAD._replace(spans=call.passages, deciding=values), is_held=True, is_whole=True)
+    return excerpt(request.text, outcome.finding, is_held=outcome.action is not Action.ALLOW, is_whole=is_whole)
 
 
 class Engine:
@@ -182,6 +200,7 @@ class Engine:
         }
         self._matchers: dict[Scoring, learning.ExampleMatcher] = {}
         self._findings = LRUCache[tuple[Scoring, str], Finding](_CACHED_FINDINGS)
+        self._sampler = Sampler()
         self.policy_problem = None
         if policy.model != self.policy.model:
             self.policy_problem = (
@@ -214,7 +233,8 @@ class Engine:
         outcome = self.assess(request) if self._is_quick(request) else await asyncio.to_thread(self.assess, request)
         if self.judge and request.record and (question := self._question(request, outcome)):
             outcome = self._apply_opinion(request, outcome, await self.judge.aask(question))
-        if outcome.action is Action.ESCALATE and request.record and self.queue:
+        has_much_to_mask = len(request.text) > _MAX_SHORT_TEXT and _may_be_stored(request, outcome)
+        if (outcome.action is Action.ESCALATE or has_much_to_mask) and request.record and self.queue:
             return await asyncio.to_thread(self._finish, request, outcome)
         return self._finish(request, outcome)
 
@@ -375,15 +395,15 @@ class Engine:
     # Steps 5 and 6: the review queue and the verdict
 
     def _finish(self, request: Request, outcome: Outcome) -> Verdict:
-        if outcome.for_review:
+        if _may_be_stored(request, outcome):
             [outcome] = self._enqueue([request], [outcome])
         return self._publish(request, outcome)
 
     def _finish_unread(self, request: Request, action: Action, cause: Cause) -> Verdict:
-        return self._publish(request, _SKIPPED if request.settings.mode == "skip" else Outcome(action, cause, UNREAD))
+        return self._finish(request, _SKIPPED if request.settings.mode == "skip" else Outcome(action, cause, UNREAD))
 
     def _enqueue(self, requests: Sequence[Request], outcomes: list[Outcome]) -> list[Outcome]:
-        """Store the review cases, and return the outcomes that follow from the queue's answers.
+        """Store the cases, and return the outcomes that follow from the queue's answers.
 
         Enforced escalations are written at once, in one transaction. Other cases join the queue's next batch.
         """
@@ -391,12 +411,16 @@ class Engine:
             return outcomes
         outcomes, held = outcomes.copy(), {}
         for index, (request, outcome) in enumerate(zip(requests, outcomes, strict=True)):
-            if outcome.for_review and request.record:
-                case = self.case_for(request, outcome)
-                if outcome.action is Action.ESCALATE and request.settings.mode == "enforce":
-                    held[index] = case
-                elif self.queue.note(case):
-                    outcomes[index] = outcome._replace(case_id=case.id)
+            if not (request.record and _may_be_stored(request, outcome)):
+                continue
+            if not outcome.for_review:
+                self._record(self.queue, request, outcome)
+                continue
+            case = self.case_for(request, outcome, sampled=self._is_sampled(self.queue, request, outcome))
+            if outcome.action is Action.ESCALATE and request.settings.mode == "enforce":
+                held[index] = case
+            elif self.queue.note(case):
+                outcomes[index] = outcome._replace(case_id=case.id)
         try:
             admissions = self.queue.hold(*held.values()) if held else {}
         except QueueError:
@@ -411,19 +435,46 @@ class Engine:
                 outcomes[index] = outcomes[index]._replace(case_id=case.id)
             else:
                 outcomes[index] = Outcome(Action.BLOCK, Cause.OVER_QUOTA, finding)
+            if outcomes[index].cause in (Cause.QUEUE_UNAVAILABLE, Cause.OVER_QUOTA):
+                self._record(self.queue, requests[index], outcomes[index])
         return outcomes
 
-    def case_for(self, request: Request, outcome: Outcome) -> Case:
-        """A review case. It keeps an allowed text's deciding passage, or a stopped text's flagged ones in context."""
+    def _record(self, queue: ReviewQueue, request: Request, outcome: Outcome) -> None:
+        """Batch an appeal or a sample. The verdict gets no `case_id`, as nobody is asked to review these."""
+        is_appeal = outcome.action is Action.BLOCK and request.settings.appeals
+        if is_appeal and _keeps_no_text(outcome):
+            # Without a subject, so that sending a known attack and then asking for erasure deletes no decision.
+            origin = Origin(*request.origin[:2]) if outcome.cause is Cause.REVIEWER else request.origin
+            unmarked = outcome._replace(finding=outcome.finding._replace(spans=(), deciding=(), point=b""))
+            queue.note(self.case_for(request._replace(text="", call=None, origin=origin), unmarked, "appeal"))
+        elif (sampled := self._is_sampled(queue, request, outcome)) or is_appeal:
+            queue.note(self.case_for(request, outcome, "appeal" if is_appeal else "sample", sampled=sampled))
+
+    def _is_sampled(self, queue: ReviewQueue, request: Request, outcome: Outcome) -> bool:
+        """A text that would not fit in a case is left out, as an escalation would then be refused."""
+        share = request.settings.sample
+        return (
+            share > 0
+            and not _keeps_no_text(outcome)
+            and self._sampler.draws(request.digest, share)
+            and size_of({"text": request.text, **request.origin._asdict()}) <= queue.limits.case_bytes
+        )
+
+    def case_for(
+        self, request: Request, outcome: Outcome, purpose: Purpose = "review", *, sampled: bool = False
+    ) -> Case:
+        """A case. It keeps an allowed text's deciding passage, or a stopped text's flagged ones in context."""
         now, finding, source = datetime.now(UTC), outcome.finding, request.origin.source
-        is_held = outcome.action is not Action.ALLOW
         return Case(
             id=case_id(request.digest, request.channel, request.origin.scope),
-            **(_call_excerpt(request.call) if request.call else excerpt(request.text, finding, is_held=is_held)),
+            **_stored_text(request, outcome, is_whole=sampled),
             digest=request.digest,
             channel=request.channel,
             **request.origin._replace(source=source and masked(source))._asdict(),  # it may be a URL with a key
             action=outcome.action,
+            monitored=outcome.action is not Action.ALLOW and request.settings.mode == "monitor",
+            purpose=purpose,
+            sampled=sampled,
             cause=outcome.cause,
             zone=finding.zone,
             distance=finding.distance,

@@ -54,6 +54,8 @@ class Rule(Frozen):
     learning: bool | None = None
     max_characters: PositiveInt | None = None
     unreadable: Unreadable | None = None
+    appeals: bool | None = None
+    sample: Share | None = None
     may_give_orders: bool | None = None
     """Judge documents and tool results as instructions, in which only overrides and concealment are attacks."""
     acts: bool | None = None
@@ -87,6 +89,8 @@ class Settings(NamedTuple):
     learning: bool
     max_characters: int
     unreadable: Action
+    appeals: bool
+    sample: float
     acts: bool
     trusted: bool
 
@@ -112,6 +116,10 @@ class Policy(Frozen):
     """A longer text is blocked unread, never truncated."""
     unreadable: Unreadable = "allow"
     """What happens to content that is not text: images, audio, PDFs, files given by URL. It is always reported."""
+    appeals: bool = True
+    """Whether a block that is not queued for review is still recorded, so that its reference finds a case."""
+    sample: Share = 0.0
+    """The share of all texts to store whole, with secrets masked, for `calibrate` and `compare`."""
     channels: Mapping[Channel, RuleOrMode] = {}
     sources: Mapping[str, RuleOrMode] = {}
 
@@ -178,6 +186,8 @@ class Policy(Frozen):
             settings["learning"],
             settings["max_characters"],
             Action(settings["unreadable"]),
+            settings["appeals"],
+            settings["sample"],
             settings["acts"],
             settings["trusted"],
         )

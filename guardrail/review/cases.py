@@ -67,6 +67,8 @@ class Case(Frozen):
     """True if the guard was in monitor mode at every sighting, so that it let the text through despite `action`."""
     purpose: Purpose = "review"
     """Appeals and samples are not waiting work. They come last in review order, and are evicted first."""
+    sampled: bool = False
+    """Whether it was drawn for the sample, so that `text` is whole. Cases of any purpose can be."""
     cause: Cause
     zone: Zone
     distance: float
@@ -83,6 +85,11 @@ class Case(Frozen):
     decided_at: datetime | None = None
     revision: int = 0
     """The number of decisions and undos on the case so far."""
+
+    @property
+    def is_call(self) -> bool:
+        """Whether this is a held tool call. Its text then describes the call, and is no example for the detector."""
+        return self.cause is Cause.UNTRUSTED_REQUEST
 
 
 class Decision(Frozen):
@@ -124,7 +131,9 @@ class Selection(Frozen):
     label: Label | None = None
     """Implies decided cases, whatever `status` is."""
     purpose: Purpose | None = None
-    """Undecided appeals and samples are selected only by this, by `reference`, or with the status "all"."""
+    """Undecided appeals and samples are selected only by this, `sampled` or `reference`, or with the status "all"."""
+    sampled: bool = False
+    """Only the sample of traffic, with its flagged texts. It finds decided cases as well as pending ones."""
     reference: Annotated[str, AfterValidator(_reference)] | None = None
     """A case id or a digest, its start, or a notice that holds one. It finds decided cases as well as pending ones."""
     action: Action | None = None

@@ -19,6 +19,8 @@ class LabelChange(NamedTuple):
 
     scope: str | None
     label: Label | None
+    is_call: bool = False
+    """A decision on a tool call says nothing about any text, so it gives no example."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +74,8 @@ class DecisionCache:
         for scope, channel, example in stored:
             recent[scope, channel].append(example)
             loaded.add(example.case_id)
-        for case_id, (scope, label) in changed.items():
-            if label is Label.ATTACK and case_id not in loaded:
+        for case_id, (scope, label, is_call) in changed.items():
+            if label is Label.ATTACK and case_id not in loaded and not is_call:
                 for channel in Channel:  # a decision does not name its channel, but its id matches only in that one
                     textless[scope, channel].append(ReviewedExample(case_id, label))
 
@@ -86,7 +88,7 @@ class DecisionCache:
                 del self.examples[key]
             elif (latest, attacks) != (old.recent, old.attacks):
                 self.examples[key] = ReviewedExamples(*key, latest[-MAX_RECENT_EXAMPLES:], attacks)
-        for case_id, (_, label) in changed.items():
+        for case_id, (_, label, _) in changed.items():
             if label:
                 self.labels[case_id] = label
             else:

@@ -16,13 +16,16 @@ _MAX_FOUND = 1_000  # ranges, as each takes a search of the text. A case of the 
 _Range = TypeVar("_Range", bound=Span)
 
 
-def excerpt(text: str, finding: Finding, *, is_held: bool) -> dict[str, Any]:
+def excerpt(text: str, finding: Finding, *, is_held: bool, is_whole: bool = False) -> dict[str, Any]:
     """Return a case's `text`, `passages` and `tokens`.
 
     The text is the finding's passages, with secrets masked. If the text `is_held`, they come with some context.
+    With `is_whole`, nothing is cut.
     """
     spans = finding.spans or [Span(start=0, end=CONTEXT_CHARACTERS)]  # safely benign text has no passage
-    windows = widened(spans, CONTEXT_CHARACTERS) if is_held else spans
+    windows: Sequence[Span] = widened(spans, CONTEXT_CHARACTERS) if is_held else spans
+    if is_whole:
+        windows = [Span(start=0, end=len(text))]
     passages = _within(windows, ((span.start, span.end) for span in finding.spans))
     tokens = _within(windows, finding.deciding)
     return {

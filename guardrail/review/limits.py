@@ -1,7 +1,8 @@
 """The queue's limits and its health report."""
 
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
@@ -11,6 +12,12 @@ CASE_OVERHEAD = 1_000
 """The approximate bytes that a case takes, apart from its text and the names of its origin."""
 # Strict, or a number that was meant as days would be read as seconds.
 _Lifetime = Annotated[timedelta, Field(strict=True, gt=timedelta(0), le=timedelta(days=36_500))]
+_SIZED = "text", "scope", "source", "subject", "thread", "run"
+
+
+def size_of(fields: Mapping[str, Any]) -> int:
+    """Return the bytes that a case with these fields counts for."""
+    return CASE_OVERHEAD + len("".join(fields[name] or "" for name in _SIZED).encode("utf-8", "surrogatepass"))
 
 
 class Limits(Frozen):

@@ -17,10 +17,10 @@ from guardrail.review.cases import Case, Decision, QueueError, Selection, Unknow
 from guardrail.review.client import StoreClient
 from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import with_text
-from guardrail.review.limits import Limits, QueueHealth
+from guardrail.review.limits import Limits, QueueHealth, size_of
 from guardrail.review.locations import FORMER_DEFAULT, path_or_url
 from guardrail.review.reviewers import Reviewers
-from guardrail.verdict import Action, Label
+from guardrail.verdict import Label
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -378,9 +378,10 @@ class ReviewQueue:
 
     def note(self, case: Case) -> bool:
         """Add a case to the next batch, and return whether there was room. This never waits for the store."""
-        if case.action is Action.ESCALATE:  # a guard that enforces calls `hold` for these
-            case = case.model_copy(update={"monitored": True})
-        return self._client.write_later(self._scrubbed(case))
+        case = self._scrubbed(case)
+        if case.purpose == "appeal" and size_of(vars(case)) > self.limits.case_bytes:
+            case = with_text(case, "")  # its reference must still find it
+        return self._client.write_later(case)
 
     def report(self, decision: Decision, case: Case | None) -> None:
         """Record a decision, and store its case, if there is one, as a reviewed example."""

@@ -21,7 +21,7 @@ BACK_TO_FORMAT_3 = [
     "DROP TABLE guardrail_recent_losses",
     "DROP INDEX guardrail_cases_digest",
     "DROP INDEX guardrail_cases_order",
-    *(f"ALTER TABLE guardrail_cases DROP COLUMN {name}" for name in ("purpose", "monitored", "revision")),
+    *(f"ALTER TABLE guardrail_cases DROP COLUMN {name}" for name in ("purpose", "monitored", "sampled", "revision")),
     "ALTER TABLE guardrail_accounts DROP COLUMN recorded",
     "CREATE INDEX guardrail_cases_order ON guardrail_cases (stage, turn, first_seen, id)",
     "UPDATE guardrail_schema SET version = 3",
@@ -32,14 +32,14 @@ def assert_fails_safe(guard, problem):
     escalated, allowed = guard.check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
     assert (escalated.action, escalated.cause, allowed.action) == ("block", "queue_unavailable", "allow")
     health = guard.health()
-    assert (health.ok, health.queue.batched, health.queue.unstored) == (False, 1, 1)
+    assert (health.ok, health.queue.batched, health.queue.unstored) == (False, 2, 1)  # with its appeal
     assert problem in health.queue.problem
 
 
 def assert_recovers(guard):
     assert eventually(lambda: guard.health().ok)
     assert guard.check(UNCERTAIN).action == "escalate"
-    assert [(case.action, case.count) for case in guard.queue.pending()] == [("escalate", 1), ("allow", 1)]
+    assert [(case.action, case.count) for case in guard.queue.pending()] == [("escalate", 2), ("allow", 1)]
 
 
 @on_both_stores
@@ -141,7 +141,8 @@ def test_a_queue_of_a_later_format_reads_as_in_the_release_that_wrote_it(version
     written = list(map(json.loads, (ROOT / f"tests/fixtures/queue_format_{version}.jsonl").read_text().splitlines()))
     with ReviewQueue("queue.db") as queue:
         *_, decided = cases = queue.cases(Selection(status="all"))
-        added = [{"monitored": False, "purpose": "review", "revision": len(queue.history(case.id))} for case in cases]
+        defaults = {"monitored": False, "purpose": "review", "sampled": False}
+        added = [defaults | {"revision": len(queue.history(case.id))} for case in cases]
         read = [case.model_dump(mode="json") | {"point": case.point.hex()} for case in cases]
         assert read == [old | new for old, new in zip(written, added, strict=True)]
         assert [decision.is_undo for decision in queue.history(decided.id)] == [False, False, False, True]

@@ -56,7 +56,7 @@ class InteractiveReview:
     ) -> None:
         self._queue, self._selection, self._reviewer = queue, selection, reviewer
         self._console, self._clock = console, clock
-        self._is_pending = selection.status == "pending" and not (selection.label or selection.reference)
+        self._is_pending = selection.status == "pending" and not (selection.label or selection.reference or selection.sampled)
         self._decisions: list[_Made] = []
         self._seen: set[str] = set()
         """Skipped cases, and decided ones that the selection still holds."""

@@ -60,8 +60,8 @@ def reviewer_or_user(reviewer: str | None) -> str | None:
         return None
 
 
-def _filter(description: str, **settings: Any) -> Any:
-    return typer.Option(help=description, case_sensitive=False, rich_help_panel="Filters", **settings)
+def _filter(description: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=description, case_sensitive=False, rich_help_panel="Filters", **settings)
 
 
 def _filters(
@@ -71,6 +71,7 @@ def _filters(
     purpose: Annotated[
         Purpose | None, _filter("Why it is stored. Appeals and samples are shown only if asked for.")
     ] = None,
+    sampled: Annotated[bool, _filter("The sample of traffic, with its flagged texts. Any status.", "--sampled")] = False,
     reference: Annotated[str | None, _filter("From a notice or an error: a digest or a case id. Any status.")] = None,
     action: Annotated[Action | None, _filter("What the guard did.")] = None,
     channel: Annotated[Channel | None, _filter("Where the text came from.")] = None,

@@ -37,7 +37,7 @@ _GIVES_WAY = {
     Stage.RECORDED: (Stage.RECORDED,),
 }
 
-_KNOWN = select(*USAGE_COLUMNS, *POSITION_COLUMNS, *cases.c["monitored", "revision"]).where(
+_KNOWN = select(*USAGE_COLUMNS, *POSITION_COLUMNS, *cases.c["monitored", "sampled", "revision"]).where(
     cases.c.id.in_(bindparam("ids", expanding=True))
 )
 _add = raw_sql.Insert(cases)
@@ -135,9 +135,11 @@ class _Chunk(NamedTuple):
     def _fits(self, row: Row, caps: dict[int, int], protected: Collection[str]) -> bool:
         """Return whether an undecided case fits its accounts, once those that give way to it are evicted.
 
-        For an escalation, part of a flood may be evicted here.
+        For an escalation, part of a flood may be evicted here, and for an appeal or a sample, the oldest of its source.
         """
         stage, usage = row["stage"], self.usage
+        if stage == Stage.RECORDED:
+            self._renew_source(row, protected)
         # The last case may overrun a share, so that however small the share, one case fits.
         if any(usage[key].up_to(stage) >= self.limits.shares[kind] for kind, key in shares_of(row).items()):
             return False
@@ -151,6 +153,14 @@ class _Chunk(NamedTuple):
                 if usage[key].escalated + row["size"] > cap:
                     return False
         return True
+
+    def _renew_source(self, row: Row, protected: Collection[str]) -> None:
+        """Make room in the source's share. Otherwise a busy source's old samples would keep out its new appeals."""
+        key, share = shares_of(row).get("source"), int(self.limits.shares["source"])
+        if key is not None and self.usage[key].up_to(Stage.NOTED) < share <= self.usage[key].up_to(Stage.RECORDED):
+            own = {name: row[name] for name in ("stage", "scope_key", "source_key")}
+            query = select(*USAGE_COLUMNS).filter_by(**own).order_by(*_LEAST_USEFUL_FIRST)
+            self._evict(query, self.usage[key].up_to(Stage.RECORDED) - share + 1, share, protected)
 
     def _evict(self, query: Select[*tuple[Any, ...]], excess: int, cap: int, protected: Collection[str]) -> None:
         """Delete the query's first cases, until a little more than `excess` bytes are free."""
@@ -195,9 +205,12 @@ class _Chunk(NamedTuple):
             self.connection.execute(insert(senders), new)
 
 
-def _rank(row: Row) -> tuple[Stage, bool]:
-    """Return a key that sorts an escalation first, then another case for review, an appeal, and a sample."""
-    return undecided_stage(row), row["purpose"] == "sample"
+def _rank(row: Row) -> tuple[Stage, bool, bool]:
+    """Return a key that sorts an escalation first, then another case for review, an appeal, and a sample.
+
+    Among equals, one with the whole text comes first.
+    """
+    return undecided_stage(row), row["purpose"] == "sample", not row["sampled"]
 
 
 def _is_outranked(old: Row, seen: list[Case]) -> bool:

@@ -25,6 +25,8 @@ def conditions(connection: Connection, selection: Selection) -> Iterator[ColumnE
     given: dict[str, Any] = {name: value for name, value in selection if value is not None}
     yield from (cases.c[name] == given[name] for name in _EQUAL if name in given)
     yield from (cases.c[f"{name}_key"] == key_of(name, given[name]) for name in ("scope", "source") if name in given)
+    if selection.sampled:
+        yield cases.c.sampled
     if selection.subject is not None:
         key = key_of("subject", selection.subject)
         yield (cases.c.subject_key == key) | cases.c.id.in_(select(senders.c.case_id).filter_by(subject_key=key))
@@ -49,7 +51,7 @@ def in_scopes(scope_key: ColumnElement[int], scopes: Sequence[str | None] | None
 def _has_status(selection: Selection) -> ColumnElement[bool]:
     if selection.status == "decided" or selection.label:
         return cases.c.stage == Stage.DECIDED
-    if selection.status == "all" or selection.reference:
+    if selection.status == "all" or selection.reference or selection.sampled:
         return true()
     return cases.c.stage < Stage.DECIDED if selection.purpose in (None, "review") else cases.c.stage == Stage.RECORDED
 

@@ -20,7 +20,7 @@ from guardrail.review.decision_cache import (
 from guardrail.review.store.rows import POSITION_COLUMNS, ids_in_chunks, in_chunks, position_of
 from guardrail.review.store.schema import cases, decisions, schema_version
 from guardrail.review.store.usage import USAGE_COLUMNS, Usage
-from guardrail.verdict import Label
+from guardrail.verdict import Cause, Label
 
 _DECISION = "label", "reviewer", "decided_at"
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
@@ -28,6 +28,7 @@ _HISTORY = select(*decisions.c[*Decision.model_fields]).where(decisions.c.case_i
 _BY_ID = select(*USAGE_COLUMNS, *POSITION_COLUMNS).where(cases.c.id.in_(_IDS))
 _MOVED = "stage", "turn", "revision", *_DECISION
 _MOVE = update(cases).where(cases.c.id == bindparam("case"))
+_IS_CALL = cases.c.cause == Cause.UNTRUSTED_REQUEST
 _LATEST = select(schema_version.c.store_id, select(func.max(decisions.c.number)).scalar_subquery())
 
 
@@ -106,8 +107,10 @@ def log_position(connection: Connection) -> LogPosition:
 
 def labels_after(connection: Connection, number: int) -> dict[str, LabelChange]:
     """Return, by case id, the labels that have changed since decision `number`."""
-    query = select(*decisions.c["case_id", "scope", "label"]).where(decisions.c.number > number).order_by("number")
-    return {id_: LabelChange(scope, Label(label) if label else None) for id_, scope, label in connection.execute(query)}
+    query = select(*decisions.c["case_id", "scope", "label"], _IS_CALL)
+    query = query.outerjoin_from(decisions, cases, cases.c.id == decisions.c.case_id)
+    rows = connection.execute(query.where(decisions.c.number > number).order_by("number"))
+    return {id_: LabelChange(scope, label and Label(label), bool(is_call)) for id_, scope, label, is_call in rows}
 
 
 def examples_after(connection: Connection, number: int) -> list[tuple[str | None, Channel, ReviewedExample]]:
@@ -115,7 +118,7 @@ def examples_after(connection: Connection, number: int) -> list[tuple[str | None
     age = func.row_number().over(partition_by=cases.c["scope_key", "channel"], order_by=cases.c.turn)
     age_in_label = func.row_number().over(partition_by=cases.c["scope_key", "channel", "label"], order_by=cases.c.turn)
     is_attack = cases.c.label == Label.ATTACK
-    is_usable = is_attack | (cases.c.label.is_not(None) & (cases.c.size <= MAX_EXAMPLE_BYTES))
+    is_usable = ~_IS_CALL & (is_attack | (cases.c.label.is_not(None) & (cases.c.size <= MAX_EXAMPLE_BYTES)))
     is_new = cases.c.id.in_(select(decisions.c.case_id).where(decisions.c.number > number))
     aged = select(cases.c.id, age.label("age"), age_in_label.label("age_in_label")).where(is_new, is_usable).subquery()
     is_kept = (aged.c.age <= MAX_RECENT_EXAMPLES) | (is_attack & (aged.c.age_in_label <= MAX_ATTACK_TEXTS))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from sqlalchemy import select
 
 from guardrail.review.cases import Case
-from guardrail.review.limits import CASE_OVERHEAD
+from guardrail.review.limits import size_of
 from guardrail.review.store.schema import Stage, cases
 from guardrail.verdict import Action
 
@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 _CHUNK_SIZE = 400  # an old SQLite takes 999 values in a statement, and one statement has each id twice
 _FIELDS = [name for name in Case.model_fields if name in cases.c]
-_SIZED = "text", "scope", "source", "subject", "thread", "run"
 WHOLE_CASES = select(*cases.c[*_FIELDS, "marks"])
 POSITION_COLUMNS = cases.c[
     "action", "purpose", "distance", "cocoten_score", "count", "last_seen", "label", "decided_at"
@@ -38,7 +37,7 @@ def row_of(case: Case, lifetime: timedelta | None) -> dict[str, Any]:
         | position_of(row)
         | {
             "marks": json.dumps([passages, tokens], separators=(",", ":")),
-            "size": CASE_OVERHEAD + len("".join(row[name] or "" for name in _SIZED).encode("utf-8", "surrogatepass")),
+            "size": size_of(row),
             "expires_at": expiry_of(case.last_seen, lifetime),
             "scope_key": key_of("scope", case.scope),
             "source_key": None if case.source is None else key_of("source", case.source),

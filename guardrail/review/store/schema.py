@@ -108,13 +108,14 @@ cases = Table(
     Column("marks", String, nullable=False),  # the passages and the deciding tokens, as JSON
     Column("purpose", String, nullable=False, server_default="review"),
     Column("monitored", Boolean, nullable=False, server_default=false()),
+    Column("sampled", Boolean, nullable=False, server_default=false()),
     Column("revision", Integer, nullable=False, server_default="0"),
     Column("text", AnyText, nullable=False),
 )
 REVIEW_ORDER = cases.c.stage, cases.c.turn, cases.c.first_seen, cases.c.id
 # It holds all that a selection filters by, so that listing and counting never read the texts.
-_FILTERED = "label", "action", "channel", "zone", "scope_key", "source_key", "subject_key", "purpose", "monitored"
-Index("guardrail_cases_order", *REVIEW_ORDER, *cases.c[_FILTERED], cases.c.last_seen)
+_FILTERED = "label action channel zone scope_key source_key subject_key purpose monitored sampled last_seen".split()
+Index("guardrail_cases_order", *REVIEW_ORDER, *cases.c[*_FILTERED])
 Index("guardrail_cases_digest", cases.c.digest)
 Index("guardrail_cases_expiry", cases.c.stage, cases.c.expires_at)
 
