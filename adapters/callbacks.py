@@ -137,7 +137,7 @@ class GuardCallbackHandler(BaseCallbackHandler):
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, *, run_id: UUID, **run: Any) -> None:
         """Stop the run at a held call that no wrapper or middleware has checked, such as a sub-agent's."""
         name = serialized.get("name")
-        if name and self.options.guard.acts(name):
+        if name and self.options.guard.checks_calls:
             call = Proposal(name, run.get("inputs") or input_str, run.get("tool_call_id"))
             if verdict := gate_in_run(self._screening(run), call).check():
                 raise error_for(verdict)

@@ -76,7 +76,7 @@ class CallGate:
         """Whether the tool acts, and no enclosing integration has already let this call through."""
         guard, outer = self._screening.guard, self._outer
         is_checked = outer and outer._screening.guard is guard and outer._is_same_call(self._call)
-        return guard.acts(self._call.name) and not is_checked
+        return guard.acts(self._call.name, scope=self._screening.caller.scope) and not is_checked
 
     def check(self) -> Verdict | None:
         """Return the verdict that stops the call, or None if it may run."""
@@ -112,7 +112,8 @@ class CallGate:
             f"the policy marks {self._call.name} with acts=True, but its call cannot be checked without the "
             f'conversation; outside a graph with "messages", pass {{"configurable": {{"{MESSAGES_KEY}": messages}}}}'
         )
-        if self._screening.guard.policy.settings_for(Channel.TOOL, self._call.name).mode != "monitor":
+        policy, scope = self._screening.guard.policy, self._screening.caller.scope
+        if policy.settings_for(Channel.TOOL, self._call.name, scope).mode != "monitor":
             raise ValueError(problem)
         logger.warning("%s", problem)
         return False
@@ -161,7 +162,7 @@ _running: ContextVar[CallGate | None] = ContextVar("guardrail_call", default=Non
 def gate_in_run(screening: RunScreening, call: Proposal, config: RunnableConfig | None = None) -> CallGate:
     """Return the gate for a call whose conversation is the running graph's `messages`, or is given in the config."""
     messages = None
-    if screening.guard.policy.checks_calls:
+    if screening.guard.checks_calls:
         settings = {**ensure_config()["configurable"], **ensure_config(config)["configurable"]}
         messages = graph_messages(settings) or settings.get(MESSAGES_KEY)
     if not isinstance(messages, list | tuple | None):

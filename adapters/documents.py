@@ -1,14 +1,15 @@
 """LangChain's documents: drop or redact the flagged ones, at ingestion or after retrieval."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.documents import BaseDocumentCompressor, BaseDocumentTransformer, Document
 from pydantic import PrivateAttr
 
-from guardrail import Channel, Guard, Zone
+from guardrail import Channel, Guard, Verdict, Zone
+from guardrail._utils.arguments import require_callback
 from guardrail.conversation.extraction import Piece, data_pieces, exceeded_limit, is_identifier
 from guardrail.conversation.notices import Wording
 from guardrail.conversation.redaction import redact
@@ -21,6 +22,8 @@ _VERDICT_KEYS = ("guardrail_action", "guardrail_zone", "guardrail_distance", "gu
 _VERDICT_WORDS = frozenset({"allow", "redact", *Zone})
 _NUMBER = re.compile(r"[-+.e0-9]{1,30}")
 
+OnDrop = Callable[[Document, list[Verdict]], object]
+
 
 class GuardDocumentFilter(BaseDocumentCompressor, BaseDocumentTransformer):
     """Returns copies of the documents that may pass, in order, each with its verdict in its metadata.
@@ -30,10 +33,13 @@ class GuardDocumentFilter(BaseDocumentCompressor, BaseDocumentTransformer):
         redact: Cut the flagged passage from a document and keep the rest, if that passes.
         wording: The mark that replaces a redacted part.
         scope: The tenant, for ingestion, where there is no run whose config could name one.
+        on_drop: Called with each dropped document, and the verdicts on its flagged content and metadata. Keep their
+            digests, to find the document again after an approval. An error in this function is not caught.
     """
 
     _options: Options = PrivateAttr()
     _scope: str | None = PrivateAttr()
+    _on_drop: OnDrop | None = PrivateAttr()
 
     def __init__(
         self,
@@ -42,10 +48,13 @@ class GuardDocumentFilter(BaseDocumentCompressor, BaseDocumentTransformer):
         redact: bool = False,
         wording: Wording | None = None,
         scope: str | None = None,
+        on_drop: OnDrop | None = None,
     ) -> None:
         super().__init__()
+        require_callback(on_drop=on_drop)
         self._options = Options.of(guard, wording, redact)
         self._scope = scope
+        self._on_drop = on_drop
 
     def transform_documents(self, documents: Sequence[Document], **kwargs: Any) -> list[Document]:
         return self.compress_documents(documents, "")
@@ -57,13 +66,13 @@ class GuardDocumentFilter(BaseDocumentCompressor, BaseDocumentTransformer):
         self, documents: Sequence[Document], query: str, callbacks: Callbacks = None
     ) -> list[Document]:
         screening = self._screening(callbacks)
-        return screening.run(screen_documents(screening, documents, annotate=True))
+        return screening.run(screen_documents(screening, documents, annotate=True, on_drop=self._on_drop))
 
     async def acompress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks = None
     ) -> list[Document]:
         screening = self._screening(callbacks)
-        return await screening.arun(screen_documents(screening, documents, annotate=True))
+        return await screening.arun(screen_documents(screening, documents, annotate=True, on_drop=self._on_drop))
 
     def _screening(self, callbacks: Callbacks) -> RunScreening:
         if self._scope is None:
@@ -72,7 +81,7 @@ class GuardDocumentFilter(BaseDocumentCompressor, BaseDocumentTransformer):
 
 
 def screen_documents(
-    screening: RunScreening, documents: Iterable[Document], *, annotate: bool
+    screening: RunScreening, documents: Iterable[Document], *, annotate: bool, on_drop: OnDrop | None = None
 ) -> Steps[list[Document]]:
     """Return copies of the documents that may pass, in order. With `annotate`, add each verdict to the metadata."""
     kept = []
@@ -85,14 +94,16 @@ def screen_documents(
         flags = yield from screening.flags(described, new=False)
         if flags or not verdict.allowed:
             screening.mark_withheld([content, *described])
-        if flags:
-            continue
-        text = content.text if verdict.allowed else (yield from redact(screening, Flag(content, verdict)))
+        text = None
+        if not flags:
+            text = content.text if verdict.allowed else (yield from redact(screening, Flag(content, verdict)))
         if text is None:
+            if on_drop:
+                on_drop(document, [each for each in (verdict, *(flag.verdict for flag in flags)) if not each.allowed])
             continue
         screening.admit([content._replace(text=text), *described])
         metadata = dict(document.metadata)
-        if annotate and screening.guard.policy.mode == "enforce":
+        if annotate and screening.guard.policy.mode_for(screening.caller.scope) == "enforce":
             # Flat strings and numbers, which every vector store accepts.
             action = "allow" if verdict.allowed else "redact"
             metadata |= zip(_VERDICT_KEYS, (action, str(verdict.zone), verdict.distance, verdict.digest), strict=True)

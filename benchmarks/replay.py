@@ -19,6 +19,7 @@ import numpy as np
 from data import UNSCORED, Row, read_sets
 
 from guardrail import Guard, Model, ReviewQueue, Selection
+from guardrail.review.examples import stored_examples
 from guardrail.training import finetune
 
 DECISIONS = 50
@@ -63,7 +64,8 @@ def replay(stream: list[Row], others: list[list[Row]]) -> Run:
 def fine_tuned(queue: ReviewQueue) -> Model:
     if not queue.count(Selection(status="decided")):
         return Model.shipped()
-    return finetune.fine_tune(Model.shipped(), finetune.sample_decisions(queue, None, None), only_if_better=True)[0]
+    samples = finetune.sample_decisions(stored_examples(queue, Selection(status="decided")))
+    return finetune.fine_tune(Model.shipped(), samples, only_if_better=True)[0]
 
 
 def plot(curves: dict[str, np.ndarray], picture: str) -> None:

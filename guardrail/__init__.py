@@ -9,7 +9,7 @@ from guardrail.detectors.ldt.zones import Zone
 from guardrail.guard import Guard, Health
 from guardrail.judge import Doubt, SecondOpinion
 from guardrail.model import Model, ModelFileError
-from guardrail.policy import Policy, Rule, Treatment
+from guardrail.policy import Policy, Rule, ScopePolicy, Treatment
 from guardrail.review import Case, Label, Limits, QueueError, ReviewQueue, Selection
 from guardrail.verdict import Action, Cause, Explanation, Span, TokenEffect, Verdict
 
@@ -37,6 +37,7 @@ __all__ = [
     "QueueError",
     "ReviewQueue",
     "Rule",
+    "ScopePolicy",
     "SecondOpinion",
     "Selection",
     "Span",

@@ -77,7 +77,7 @@ class Origin(NamedTuple):
 
 
 class Request(NamedTuple):
-    """One text to check, with the policy's settings for its channel and source."""
+    """One text to check, with the policy's settings for its channel, source and scope."""
 
     text: str
     digest: str
@@ -188,16 +188,11 @@ class Engine:
     ) -> None:
         self.model, self.queue, self.judge, self._on_verdict = model, queue, judge, on_verdict
         self.policy = policy.for_model(model.id).with_environment()
-        self._settings = {
-            (channel, source): self.policy.settings_for(channel, source)
-            for channel in Channel
-            for source in (None, *self.policy.sources)
-        }
-        self._detectors = {
-            scoring: detector.calibrated(scoring.boundary, scoring.margin)
-            for scoring in {settings.scoring for settings in self._settings.values() if settings.mode != "skip"}
-            if (detector := model.detectors.get(scoring.head))
-        }
+        self.checks_calls = self.policy.checks_calls
+        self._named_sources = self.policy.named_sources
+        # These three are filled on first use, as a policy may have thousands of tenants.
+        self._settings: dict[tuple[Channel, str | None, str | None], Settings] = {}
+        self._detectors: dict[Scoring, Detector] = {}
         self._matchers: dict[Scoring, learning.ExampleMatcher] = {}
         self._findings = LRUCache[tuple[Scoring, str], Finding](_CACHED_FINDINGS)
         self._sampler = Sampler()
@@ -211,8 +206,15 @@ class Engine:
         if queue is not None:
             queue.follow_decisions()
 
-    def settings_for(self, channel: Channel, source: str | None) -> Settings:
-        return self._settings.get((channel, source)) or self._settings[channel, None]
+    def settings_for(self, channel: Channel, source: str | None, scope: str | None) -> Settings:
+        # Names with no rule share an entry, so that callers cannot grow the table.
+        key = channel, source if source in self._named_sources else None, scope if scope in self.policy.scopes else None
+        return self._settings.get(key) or self._settings.setdefault(key, self.policy.settings_for(*key))
+
+    def detector(self, scoring: Scoring) -> Detector:
+        if scoring not in self._detectors:
+            self._detectors[scoring] = self.model.detectors[scoring.head].calibrated(scoring.boundary, scoring.margin)
+        return self._detectors[scoring]
 
     def request(self, text: str, channel: Channel | str, origin: Origin, record: bool = True) -> Request:
         """Validate a caller's arguments. Raises TypeError for a wrong type, and ValueError for an unknown channel."""
@@ -221,7 +223,8 @@ class Engine:
         if not _OPTIONAL_STRING.issuperset(map(type, origin)):
             require_strings(**origin._asdict())
         channel = Channel(channel)
-        return Request(text, digest_of(text), channel, origin, record, self.settings_for(channel, origin.source))
+        settings = self.settings_for(channel, origin.source, origin.scope)
+        return Request(text, digest_of(text), channel, origin, record, settings)
 
     # Whole checks
 
@@ -253,7 +256,7 @@ class Engine:
 
     def still_allows(self, text: str, channel: Channel, source: str | None, scope: str | None) -> bool:
         """Whether a text has cached scores and would pass now. Only the judge's cached answers are used."""
-        settings, digest = self.settings_for(channel, source), digest_of(text)
+        settings, digest = self.settings_for(channel, source, scope), digest_of(text)
         if (finding := self._findings.get((settings.scoring, digest))) is None or len(text) > settings.max_characters:
             return False
         # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
@@ -276,9 +279,9 @@ class Engine:
         """Return the verdict on a call, and the text that a reviewer is shown for it."""
         require_strings(**origin._asdict())
         # A rule that skips a tool's results does not skip its calls.
-        settings = self.settings_for(Channel.TOOL, call.name)
-        settings = settings._replace(mode=self.policy.mode) if settings.mode == "skip" else settings
-        suspects = self._suspect_traces(call.traces)
+        settings = self.settings_for(Channel.TOOL, call.name, origin.scope)
+        settings = settings._replace(mode=self.policy.mode_for(origin.scope)) if settings.mode == "skip" else settings
+        suspects = self._suspect_traces(call.traces, origin.scope)
         shown = describe(call, suspects[:_MAX_SHOWN_TRACES])
         digest = call_digest(call, origin.subject, origin.thread)
         request = Request(shown.text, digest, Channel.TOOL, origin._replace(source=call.name), record, settings, shown)
@@ -292,15 +295,15 @@ class Engine:
             outcome = Outcome(Action.ALLOW, Cause.NO_REQUEST, UNREAD)
         return self._finish(request, outcome), shown.text
 
-    def _suspect_traces(self, traces: Sequence[Trace]) -> list[Trace]:
+    def _suspect_traces(self, traces: Sequence[Trace], scope: str | None) -> list[Trace]:
         """The requests that are foreign to the user's task, or else the passages that read as attacks."""
         foreign = [trace for trace in traces if trace.is_request and not trace.is_on_task]
         likeliest = sorted(traces, key=lambda trace: not trace.is_request)[:_MAX_SCORED_PASSAGES]
-        return foreign or list(filter(self._reads_as_attack, likeliest))
+        return foreign or [trace for trace in likeliest if self._reads_as_attack(trace, scope)]
 
-    def _reads_as_attack(self, trace: Trace) -> bool:
+    def _reads_as_attack(self, trace: Trace, scope: str | None) -> bool:
         """Which side the detector puts a passage on. Reviewers' decisions on texts have no say."""
-        request = self.request(trace.passage, Channel.TOOL, Origin(trace.source), record=False)
+        request = self.request(trace.passage, Channel.TOOL, Origin(trace.source, scope), record=False)
         try:
             return request.settings.mode != "skip" and self._score(request).distance > 0
         except Exception as error:  # noqa: BLE001 (the passage was not screened, so a person should see it)
@@ -322,7 +325,7 @@ class Engine:
                 if decided.action is Action.BLOCK:
                     self._find_attack(request)  # if only its digest was reported, this learns its wording
                 return decided
-            outcome = apply_policy(settings, finding, self._detectors[settings.scoring].cocoten_threshold)
+            outcome = apply_policy(settings, finding, self.detector(settings.scoring).cocoten_threshold)
             if examples := self._reviewed_examples(request):
                 outcome = self._apply_similar_decisions(request, outcome, examples)
                 outcome = self._apply_known_attacks(request, outcome)
@@ -340,7 +343,7 @@ class Engine:
         new = {each.digest: each for each in requests if len(each.text) <= longest and not self._is_scored(each)}
         if new and settings.mode != "skip":
             with suppress(Exception):  # `assess` then scores each alone, and blocks only the one that fails
-                findings = self._detectors[settings.scoring].examine_many(list(map(self._tokenize, new.values())))
+                findings = self.detector(settings.scoring).examine_many(list(map(self._tokenize, new.values())))
                 for request, finding in zip(new.values(), findings, strict=True):
                     self.cache_finding(request, finding)
         return list(map(self.assess, requests))
@@ -383,7 +386,7 @@ class Engine:
         # A policy can change the head in only one way: to that of instructions, for a source that may give orders.
         channel = request.channel if scoring.head == HEADS[request.channel] else Channel.INSTRUCTIONS
         scope, spans = request.origin.scope, outcome.finding.spans
-        return Question(request.text, request.digest, channel, scope, spans, self._detectors[scoring])
+        return Question(request.text, request.digest, channel, scope, spans, self.detector(scoring))
 
     def _apply_opinion(self, request: Request, outcome: Outcome, opinion: Label | None) -> Outcome:
         if decided := self._exact_decision(request, outcome.finding):  # a reviewer decided while the judge ran
@@ -534,7 +537,7 @@ class Engine:
     def _score(self, request: Request) -> Finding:
         key = request.settings.scoring, request.digest
         if (finding := self._findings.get(key)) is None:  # at worst, two threads score the same text
-            finding = self._detectors[request.settings.scoring].examine(self._tokenize(request))
+            finding = self.detector(request.settings.scoring).examine(self._tokenize(request))
         if not math.isfinite(finding.distance):
             self._findings.put(key, None)
             raise FloatingPointError
@@ -551,7 +554,7 @@ class Engine:
         if self._is_scored(request):
             return True
         with suppress(Exception):  # `assess` will meet the same error, and block the text
-            detector = self._detectors[request.settings.scoring]
+            detector = self.detector(request.settings.scoring)
             if is_short and (finding := detector.examine_quickly(self._tokenize(request))):
                 self.cache_finding(request, finding)
                 return True
@@ -559,7 +562,7 @@ class Engine:
 
     def _tokenize(self, request: Request) -> Tokens:
         """Also search the tokens for known attacks. The result is cached, so the text need not be tokenized twice."""
-        tokens = self._detectors[request.settings.scoring].tokens(request.text)
+        tokens = self.detector(request.settings.scoring).tokens(request.text)
         self._find_attack(request, tokens)
         return tokens
 
@@ -575,5 +578,5 @@ class Engine:
 
     def _matcher(self, request: Request) -> "learning.ExampleMatcher":
         if (scoring := request.settings.scoring) not in self._matchers:
-            self._matchers[scoring] = learning.ExampleMatcher(self._detectors[scoring])
+            self._matchers[scoring] = learning.ExampleMatcher(self.detector(scoring))
         return self._matchers[scoring]

@@ -1,6 +1,5 @@
 """`Guard`, the public interface. `engine.py` holds the steps of a check."""
 
-import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,7 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Unpack
 
-from guardrail._utils.arguments import require_strings
+from guardrail._utils.arguments import require_callback, require_strings
 from guardrail.channels import Channel
 from guardrail.conversation import CheckedMessages, RequestOptions, acheck_messages, check_messages
 from guardrail.conversation.calls import read_arguments, read_history
@@ -39,6 +38,7 @@ class Health(Frozen):
     """Whether an escalation can be stored now. Always true without a queue."""
     model: str
     mode: str
+    """The shared mode. A tenant may have its own."""
     queue: QueueHealth | None
     policy_problem: str | None = None
     """Why a part of the policy is not applied."""
@@ -73,8 +73,7 @@ class Guard:
         second_opinion: SecondOpinion | None = None,
         second_opinion_timeout: float = 10.0,
     ) -> None:
-        if not (on_verdict is None or callable(on_verdict)) or inspect.iscoroutinefunction(on_verdict):
-            raise TypeError(f"on_verdict must be a synchronous function, got {type(on_verdict).__name__}")
+        require_callback(on_verdict=on_verdict)
         require_timeout(second_opinion_timeout)
         self.model, policy = load_model(model), load_policy(policy)
         judge = None if second_opinion is None else Judge(second_opinion, second_opinion_timeout)
@@ -116,7 +115,7 @@ class Guard:
             text: The text to screen. It is never truncated.
             channel: "user", "document", "tool" or "instructions".
             source: The tool's name or the document's origin, for the policy and for reviewers.
-            scope: The tenant. Cases and decisions never cross it.
+            scope: The tenant. It may have its own policy, and cases and decisions never cross it.
             subject: The end user, for quotas and erasure.
             thread, run: The conversation and the run, for reviewers.
             record: False makes it a dry run: nothing is queued, logged, or passed to `on_verdict` or a second opinion.
@@ -237,15 +236,22 @@ class Guard:
         check = partial(self.check_call, scope=scope, subject=subject, thread=thread, run=run, record=record)
         return await asyncio.to_thread(check, name, arguments, messages, system=system)
 
-    def acts(self, name: str) -> bool:
+    @property
+    def checks_calls(self) -> bool:
+        """Whether the policy marks any tool with `acts`, for any tenant."""
+        return self._engine.checks_calls
+
+    def acts(self, name: str, *, scope: str | None = None) -> bool:
         """Return whether the policy marks a tool with `acts`, so that its calls should be checked."""
-        return self._engine.settings_for(Channel.TOOL, name).acts
+        return self._engine.settings_for(Channel.TOOL, name, scope).acts
 
     def decide_call(
         self, name: str, arguments: Any, history: Sequence[Entry], caller: Caller, *, record: bool = True
     ) -> tuple[Verdict, str]:
         """`check_call` for an integration that has read its own messages. Also returns the text for a reviewer."""
-        call = trace_call(name, arguments, history, lambda each: self._engine.settings_for(Channel.TOOL, each).trusted)
+        require_strings(scope=caller.scope)
+        settings_of = partial(self._engine.settings_for, Channel.TOOL, scope=caller.scope)
+        call = trace_call(name, arguments, history, lambda source: settings_of(source).trusted)
         return self._engine.check_call(call, Origin(name, *caller), record)
 
     def check_unreadable(
@@ -283,18 +289,19 @@ class Guard:
         """
         return self._engine.still_allows(text, channel, source, scope)
 
-    def explain(self, text: str, channel: Channel | str = Channel.USER, *, source: str | None = None) -> Explanation:
+    def explain(
+        self, text: str, channel: Channel | str = Channel.USER, *, source: str | None = None, scope: str | None = None
+    ) -> Explanation:
         """Return the effect of removing each token of the deciding passage. Nothing is queued.
 
         Raises:
             ValueError: The text is longer than the policy's `max_characters`.
             TooDeeplyEncodedError: The text has too many layers of encoding. This is a ValueError too.
         """
-        request = self._engine.request(text, channel, Origin(source))
+        request = self._engine.request(text, channel, Origin(source, scope))
         if len(text) > (limit := request.settings.max_characters):
             raise ValueError(f"the text has {len(text):,} characters; the limit is {limit:,}")
-        head, boundary, margin = request.settings.scoring
-        return self.model.detectors[head].calibrated(boundary, margin).explain(text, request.channel)
+        return self._engine.detector(request.settings.scoring).explain(text, request.channel)
 
     def report(
         self,

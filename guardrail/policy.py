@@ -1,4 +1,4 @@
-"""The policy: a table of actions for each zone, with rules for channels and sources. The engine applies it."""
+"""The policy: a table of actions for each zone, with rules for channels, sources and tenants. The engine applies it."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from guardrail.verdict import Action, Frozen
 # Words in a policy file are typed by hand, in any case.
 _ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Mode = Annotated[Literal["enforce", "monitor", "skip"], _ANY_CASE]
+OverallMode = Annotated[Literal["enforce", "monitor"], _ANY_CASE]
 Unreadable = Annotated[Literal["allow", "block"], _ANY_CASE]
 Share = Annotated[float, Field(ge=0, le=1)]
 Boundary = Annotated[float, Field(allow_inf_nan=False)]
@@ -71,6 +72,25 @@ def _expand_mode(rule: Any) -> Any:
 RuleOrMode = Annotated[Rule, BeforeValidator(_expand_mode)]
 
 
+class ScopePolicy(Rule):
+    """One tenant's overrides of the policy. An unset field is inherited, and so are the rules."""
+
+    mode: OverallMode | None = None
+    """Replaces the policy's mode. "monitor" outranks every rule."""
+    channels: Mapping[Channel, RuleOrMode] = {}
+    sources: Mapping[str, RuleOrMode] = {}
+
+
+def _without_numbers(rule: Rule) -> Rule:
+    """Return a rule without its calibrated numbers, or those of its own rules."""
+    return rule.model_copy(update=dict.fromkeys(_CALIBRATED) | _tables_without_numbers(rule))
+
+
+def _tables_without_numbers(owner: Frozen) -> dict[str, Any]:
+    tables = ((name, table) for name, table in owner if name in ("channels", "sources", "scopes"))
+    return {name: {key: _without_numbers(rule) for key, rule in table.items()} for name, table in tables}
+
+
 class Scoring(NamedTuple):
     """The settings that a text's scores depend on."""
 
@@ -80,7 +100,7 @@ class Scoring(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """A policy's settings for one channel and source, with inheritance resolved."""
+    """A policy's settings for one channel, source and scope, with inheritance resolved."""
 
     mode: Mode
     scoring: Scoring
@@ -96,9 +116,12 @@ class Settings(NamedTuple):
 
 
 class Policy(Frozen):
-    """What the guard does with each zone. A source's rule outranks its channel's, which outranks the fields here."""
+    """What the guard does with each zone. A source's rule outranks its channel's, which outranks the fields here.
 
-    mode: Annotated[Literal["enforce", "monitor"], _ANY_CASE] = "enforce"
+    At each of these three levels, a tenant's own setting outranks the shared one.
+    """
+
+    mode: OverallMode = "enforce"
     """"monitor" outranks every rule: nothing is stopped, and `Verdict.would_action` says what would have been."""
     zones: Mapping[Zone, Treatment] = {}
     """Rows that replace those of the default table."""
@@ -122,6 +145,8 @@ class Policy(Frozen):
     """The share of all texts to store whole, with secrets masked, for `calibrate` and `compare`."""
     channels: Mapping[Channel, RuleOrMode] = {}
     sources: Mapping[str, RuleOrMode] = {}
+    scopes: Mapping[str, Annotated[ScopePolicy, BeforeValidator(_expand_mode)]] = {}
+    """By tenant. Any other tenant gets the shared settings."""
 
     @classmethod
     def strict(cls, **fields: Any) -> Self:
@@ -145,38 +170,55 @@ class Policy(Frozen):
             raise ValueError(f"{path} is not a valid policy: {error}") from error
 
     def with_environment(self) -> Self:
-        """Return this policy, switched to monitor mode if GUARDRAIL_MODE says so."""
+        """Return this policy, switched to monitor mode for every tenant if GUARDRAIL_MODE says so."""
         mode = os.environ.get(MODE_VARIABLE, "").strip().lower() or "enforce"
         if mode not in ("enforce", "monitor"):
             raise ValueError(f"{MODE_VARIABLE} must be 'enforce' or 'monitor', got {mode!r}")
-        return self.model_copy(update={"mode": mode}) if mode == "monitor" else self
+        if mode == "enforce":
+            return self
+        scopes = {name: own.model_copy(update={"mode": mode}) for name, own in self.scopes.items()}
+        return self.model_copy(update={"mode": mode, "scopes": scopes})
 
     def for_model(self, model_id: str) -> Self:
         """Return this policy, without its boundaries, margins and CoCoTen thresholds if they are another model's."""
         if self.model in (None, model_id):
             return self
-        rules = {
-            table: {
-                name: rule.model_copy(update=dict.fromkeys(_CALIBRATED)) for name, rule in getattr(self, table).items()
-            }
-            for table in ("channels", "sources")
-        }
         defaults = {name: Policy.model_fields[name].default for name in ("model", *_CALIBRATED)}
-        return self.model_copy(update=rules | defaults)
+        return self.model_copy(update=_tables_without_numbers(self) | defaults)
+
+    @property
+    def named_sources(self) -> set[str]:
+        """The sources that have a rule, for any tenant."""
+        return set(self.sources).union(*(own.sources for own in self.scopes.values()))
 
     @property
     def checks_calls(self) -> bool:
-        """Whether any rule marks a tool with `acts`."""
-        return any(rule.acts for rule in (*self.channels.values(), *self.sources.values()))
+        """Whether any rule marks a tool with `acts`, for any tenant."""
+        owners: tuple[Policy | ScopePolicy, ...] = (self, *self.scopes.values())
+        tables = self.scopes, *(table for owner in owners for table in (owner.channels, owner.sources))
+        return any(rule.acts for table in tables for rule in table.values())
 
-    def settings_for(self, channel: Channel, source: str | None = None) -> Settings:
-        """Return the settings for a text: the policy's fields, overridden by its channel's and its source's rules."""
+    def mode_for(self, scope: str | None) -> OverallMode:
+        """Return a tenant's mode, before the rules for channels and sources."""
+        own = None if scope is None else self.scopes.get(scope)
+        return own.mode if own and own.mode else self.mode
+
+    def _rules_for(self, channel: Channel, source: str | None, scope: str | None) -> list[Rule]:
+        """Return the rules that apply to a text. Each outranks those before it."""
+        own = None if scope is None else self.scopes.get(scope)
+        owners: list[Policy | ScopePolicy] = [self, own] if own else [self]
+        rules = [own, *(owner.channels.get(channel) for owner in owners)]
+        rules += [] if source is None else [owner.sources.get(source) for owner in owners]
+        return list(filter(None, rules))
+
+    def settings_for(self, channel: Channel, source: str | None = None, scope: str | None = None) -> Settings:
+        """Return the settings for a text: the policy's fields, overridden by the rules that apply to it."""
         settings: dict[str, Any] = dict(self) | {"may_give_orders": False, "acts": False, "trusted": False}
         zones = {**DEFAULT_ZONES, **self.zones}
-        for rule in filter(None, (self.channels.get(channel), None if source is None else self.sources.get(source))):
+        for rule in self._rules_for(channel, source, scope):
             settings |= {name: value for name, value in rule if value is not None}
             zones |= rule.zones
-        mode: Mode = "monitor" if self.mode == "monitor" and settings["mode"] != "skip" else settings["mode"]
+        mode: Mode = "monitor" if self.mode_for(scope) == "monitor" and settings["mode"] != "skip" else settings["mode"]
         head = "instructions" if settings["may_give_orders"] and HEADS[channel] == "data" else HEADS[channel]
         return Settings(
             mode,

@@ -39,6 +39,7 @@ class Text(NamedTuple):
     text: str
     channel: Channel
     source: str | None
+    scope: str | None = None
 
     @property
     def work(self) -> int:
@@ -69,7 +70,6 @@ class Scanner:
         items: Iterable[Item],
         text_of: Callable[[Item], Text],
         *,
-        scope: str | None = None,
         jobs: int | None = None,
         scheduler: str | None = None,
     ) -> Iterator[list[tuple[Item, Verdict]]]:
@@ -77,8 +77,7 @@ class Scanner:
 
         Args:
             items: Read lazily, so there may be more than fit in memory.
-            text_of: Returns an item's text, channel and source.
-            scope: The tenant of all the texts.
+            text_of: Returns an item's text, channel, source and tenant.
             jobs: The number of processes. By default one for each core.
             scheduler: The address of a Dask cluster, to use in place of local processes.
 
@@ -95,24 +94,24 @@ class Scanner:
         else:
             scored = ((batch, []) for batch in batches)
         for batch, findings in scored:
-            requests = self._requests((text for _, text in batch), scope)
+            requests = self._requests(text for _, text in batch)
             for request, finding in zip(requests, findings, strict=False):
                 if finding:
                     self._engine.cache_finding(request, finding)
             verdicts = chain.from_iterable(map(self._engine.check_batch, _group_by_settings(requests)))
             yield [(item, verdict) for (item, _), verdict in zip(batch, verdicts, strict=True)]
 
-    def max_characters(self, channel: Channel, source: str) -> int:
+    def max_characters(self, channel: Channel, source: str, scope: str | None) -> int:
         """Return the policy's limit on the length of a text."""
-        return self._engine.settings_for(channel, source).max_characters
+        return self._engine.settings_for(channel, source, scope).max_characters
 
     def score(self, texts: Iterable[Text]) -> list[Finding | None]:
         """Return each text's scores, or None for a text that was not read. This is what a worker runs."""
         outcomes = chain.from_iterable(map(self._engine.assess_batch, _group_by_settings(self._requests(texts))))
         return [None if outcome.finding is UNREAD else outcome.finding for outcome in outcomes]
 
-    def _requests(self, texts: Iterable[Text], scope: str | None = None) -> list[Request]:
-        return [self._engine.request(text, channel, Origin(source, scope)) for text, channel, source in texts]
+    def _requests(self, texts: Iterable[Text]) -> list[Request]:
+        return [self._engine.request(text, channel, Origin(source, scope)) for text, channel, source, scope in texts]
 
     def _scored_by_workers(
         self, batches: Iterator[Batch[Item]], jobs: int | None, scheduler: str | None

@@ -43,6 +43,6 @@ def guard_middleware(
             raise TypeError(f"expected middleware, got {type(other).__name__}; pass a guard as guard=")
     options, pausing = Options.of(guard, wording, redact), on_escalate == "interrupt"
     outer: list[Middleware] = [GuardEntrance(options, pausing), *([GuardPause(options)] if pausing else [])]
-    if pausing and options.guard.policy.checks_calls:
+    if pausing and options.guard.checks_calls:
         outer += [GuardAskCalls(options), GuardHoldCalls(options)]  # hooks after the model run in reverse order
     return [*outer, GuardHistory(options), *others, GuardGate(options)] if others else outer

@@ -163,7 +163,7 @@ class GuardEntrance(GuardGate):
         new = {key: record for key, record in dict(screening.authorship.records).items() if saved.get(key) != record}
         update: dict[str, Any] = {ORIGINS: new} if new else {}
         prompt = str(request.system_message.text) if request.system_message else ""
-        if screening.guard.policy.checks_calls and prompt != state.get(SYSTEM_PROMPT, ""):
+        if screening.guard.checks_calls and prompt != state.get(SYSTEM_PROMPT, ""):
             update[SYSTEM_PROMPT] = prompt
         return ExtendedModelResponse(response, Command(update=update)) if update else response
 

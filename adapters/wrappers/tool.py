@@ -23,7 +23,8 @@ def _begin_tool(
     options: Options, tool: BaseTool, given: Any, call_id: str | None, config: RunnableConfig | None
 ) -> _ToolRun:
     screening = RunScreening(options, config)
-    arguments = models_arguments(tool, given) if options.guard.acts(tool.name) else given
+    acts = options.guard.acts(tool.name, scope=screening.caller.scope)
+    arguments = models_arguments(tool, given) if acts else given
     gate = gate_in_run(screening, Proposal(tool.name, arguments, call_id, tool), config)
     return gate, ToolCall(screening, tool.name, given, call_id), FallbackCallback(screening, screens_output=True)
 
@@ -43,7 +44,7 @@ def guard_node(node: AnyRunnable, options: Options) -> AnyRunnable:
     async def ahook(request: Any, execute: Callable[[Any], Any]) -> Any:
         return await gate(request).arun(lambda: execute(request))
 
-    return GuardedResults(with_call_hooks(node, hook, ahook) if options.guard.policy.checks_calls else node, options)
+    return GuardedResults(with_call_hooks(node, hook, ahook) if options.guard.checks_calls else node, options)
 
 
 def guard_tool(tool: BaseTool, options: Options) -> BaseTool:

@@ -9,6 +9,7 @@ import typer
 
 from guardrail.cli import common, review
 from guardrail.cli.calibrate import calibrate
+from guardrail.cli.compare import compare
 from guardrail.cli.diagnose import diagnose
 from guardrail.cli.evaluate import evaluate
 from guardrail.cli.explain import explain
@@ -42,7 +43,7 @@ def _start(
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-for command in (scan, explain, serve, train, evaluate, calibrate, diagnose, rank, study):
+for command in (scan, explain, serve, train, evaluate, calibrate, compare, diagnose, rank, study):
     app.command()(common.errors_as_messages()(command))
 # Options after the server's command are the server's own, even without "--".
 app.command(context_settings={"allow_interspersed_args": False})(common.errors_as_messages()(mcp))

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guardrail.channels import Channel
-from guardrail.cli import common
+from guardrail.cli import common, queue_input
 from guardrail.detectors.ldt.zones import MARGIN
 from guardrail.guard import load_model, load_policy
-from guardrail.io import read_examples
 from guardrail.policy import Policy
 from guardrail.text.characters import printable
 
@@ -18,21 +17,14 @@ if TYPE_CHECKING:
 
 
 def _share(value: str | float) -> float:
-    written = str(value)
-    try:
-        share = float(written.removesuffix("%")) / (100 if written.endswith("%") else 1)
-    except ValueError:
-        share = 0
-    if not 0 < share < 1:
-        raise typer.BadParameter(f"{written!r} is not a share between 0 and 1; write 0.01 or 1%")
-    return share
+    return common.share(value, allow_zero=False)
 
 
 def calibrate(
-    paths: common.FilesArgument,
     output: Annotated[
         Path, typer.Option("--output", "-o", dir_okay=False, help="The policy file to write, TOML or JSON.")
     ],
+    paths: common.OptionalFilesArgument = None,
     false_alarms: Annotated[
         float, typer.Option(parser=_share, metavar="SHARE", help="The share of ordinary texts to stop, at most.")
     ] = 0.01,
@@ -43,6 +35,12 @@ def calibrate(
         float, typer.Option(parser=_share, metavar="SHARE", help="The confidence that both budgets will hold.")
     ] = 0.95,
     by_source: Annotated[bool, typer.Option("--by-source", help="Give each source a rule of its own.")] = False,
+    from_sample: queue_input.FromSampleOption = False,
+    queue: common.QueueOption = None,
+    scope: queue_input.ScopesOption = None,
+    unscoped: queue_input.UnscopedOption = False,
+    all_scopes: queue_input.AllScopesOption = False,
+    since: queue_input.SinceOption = None,
     channel: common.DefaultChannelOption = None,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
@@ -55,22 +53,19 @@ def calibrate(
     """Write a policy that keeps false alarms and reviews within budgets, from a sample of ordinary traffic."""
     from guardrail.evaluation import calibration
 
-    _check_output(output, paths, policy, overwrite)
+    if bool(paths) == from_sample:
+        raise ValueError("give either files to calibrate on or --from-sample")
+    stored = queue_input.QueueInput(queue, scope, unscoped, all_scopes, since, channel)
+    _check_output(output, paths or [], policy, overwrite)
     scorer, given = load_model(model), load_policy(policy)
     base = given.for_model(scorer.id)
     if base is not given:
         common.complain(
             "warning: the policy was calibrated for another model. Its rules are kept, but not its numbers."
         )
-    examples = read_examples(
-        paths,
-        text_column=text_column,
-        label_column=label_column,
-        encoding=encoding,
-        channel=channel,
-        ask_for_labels=True,
-    )
-    samples = calibration.read_samples(common.tracked(examples, "Scoring"), Channel.USER, base, scorer, by_source)
+    examples = stored.read_files(paths, text_column, label_column, encoding) if paths else stored.sample()
+    examples = common.tracked(examples, "Scoring")
+    samples = calibration.read_samples(examples, Channel.USER, base, scorer, by_source, stored.tenant)
     budget, result = calibration.Budget(false_alarms, reviews, confidence), base
     for sample in samples:
         result = sample.calibrated(result, budget)

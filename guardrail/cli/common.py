@@ -47,10 +47,9 @@ QueueOption = Annotated[
 ]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
-FilesArgument = Annotated[
-    list[Path],
-    typer.Argument(metavar="FILE|FOLDER...", help="CSV, TSV, Excel, JSON, JSON Lines, Parquet or documents."),
-]
+_FORMATS = "CSV, TSV, Excel, JSON, JSON Lines, Parquet or documents."
+FilesArgument = Annotated[list[Path], typer.Argument(metavar="FILE|FOLDER...", help=_FORMATS)]
+OptionalFilesArgument = Annotated[list[Path] | None, typer.Argument(metavar="[FILE|FOLDER]...", help=_FORMATS)]
 TextColumnOption = Annotated[
     str | None, typer.Option(help="The column that holds the text. By default text, prompt or the like.")
 ]
@@ -73,6 +72,18 @@ def _known_encoding(name: str) -> str:
 EncodingOption = Annotated[
     str | None, typer.Option(parser=_known_encoding, metavar="NAME", help="The encoding of non-UTF-8 files.")
 ]
+
+
+def share(value: str | float, *, allow_zero: bool = True) -> float:
+    """Parse an option that is written as 0.01 or as 1%. A bare 1 is refused, as it could mean either 1% or all."""
+    written = str(value)
+    try:
+        parsed = float(written.removesuffix("%")) / (100 if written.endswith("%") else 1)
+    except ValueError:
+        parsed = -1
+    if not (0 < parsed < 1 or (allow_zero and parsed == 0)):
+        raise typer.BadParameter(f"{written!r} is not a share between 0 and 1; write 0.01 or 1%")
+    return parsed
 
 
 def channel_of(path: Path, chosen: Channel | None) -> Channel:

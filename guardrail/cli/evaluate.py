@@ -1,12 +1,13 @@
 """`guardrail evaluate`: how the guard does on the user's labelled text."""
 
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from guardrail.channels import Channel
+import typer
+
 from guardrail.cli import common
-from guardrail.io import Example, read_examples
-from guardrail.scanning import Scanner, Text
+from guardrail.io import read_examples
+from guardrail.scanning import Scanner
 
 if TYPE_CHECKING:
     from guardrail.evaluation.evaluation import Estimate, Evaluation
@@ -24,19 +25,23 @@ def evaluate(
     as_json: common.JsonOption = False,
     model: common.ModelOption = None,
     policy: common.PolicyOption = None,
+    scope: Annotated[str | None, typer.Option(help="The tenant whose policy applies.")] = None,
     jobs: common.JobsOption = None,
 ) -> None:
     """Measure attacks caught, false alarms and queue load on labelled text. Nothing is queued."""
     from guardrail.evaluation import evaluation
 
-    def text_of(example: Example) -> Text:
-        return Text(example.text, example.channel or Channel.USER, example.source)
-
     scanner = Scanner(model, policy)
     examples = read_examples(
-        paths, text_column=text_column, label_column=label_column, encoding=encoding, channel=channel, need_labels=True
+        paths,
+        text_column=text_column,
+        label_column=label_column,
+        encoding=encoding,
+        channel=channel,
+        scope=scope,
+        need_labels=True,
     )
-    batches = scanner.scan(examples, text_of, jobs=jobs)
+    batches = scanner.scan(examples, evaluation.text_of, jobs=jobs)
     result = evaluation.evaluate(common.tracked(chain.from_iterable(batches), "Evaluating"), scanner.policy)
     if as_json:
         print(result.model_dump_json())

@@ -32,7 +32,7 @@ def scan(
         list[str] | None,
         typer.Option(metavar="PATTERN", help="Skip files such as '*.png'. Repeat it for several."),
     ] = None,
-    scope: Annotated[str | None, typer.Option(help="The tenant that the cases belong to.")] = None,
+    scope: Annotated[str | None, typer.Option(help="The tenant, for its policy and its cases.")] = None,
     model: common.ModelOption = None,
     policy: common.PolicyOption = None,
     queue: common.QueueOption = None,
@@ -55,7 +55,7 @@ def scan(
         scanner = Scanner(model, policy, cases)
         corpus = Corpus(
             files,
-            lambda path: scanner.max_characters(common.channel_of(path, channel), str(path)),
+            lambda path: scanner.max_characters(common.channel_of(path, channel), str(path), scope),
             fail,
             common.complain,
             columns,
@@ -64,8 +64,7 @@ def scan(
         )
         batches = scanner.scan(
             corpus,
-            lambda entry: Text(entry.text, common.channel_of(entry.path, channel), str(entry.path)),
-            scope=scope,
+            lambda entry: Text(entry.text, common.channel_of(entry.path, channel), str(entry.path), scope),
             jobs=jobs,
             scheduler=scheduler,
         )

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from guardrail.channels import Channel
-from guardrail.cli import common
-from guardrail.cli.review.options import open_queue
+from guardrail.cli import common, queue_input
 from guardrail.io import read_examples
 from guardrail.model import Model
 from guardrail.policy import Policy
@@ -34,9 +33,9 @@ def train(
     ] = False,
     benign: Annotated[bool, typer.Option("--benign", help="Take rows and files without a label as benign.")] = False,
     queue: common.QueueOption = None,
-    scope: Annotated[
-        str | None, typer.Option(help="The tenant whose decisions are read. By default, the cases with no scope.")
-    ] = None,
+    scope: queue_input.ScopesOption = None,
+    unscoped: queue_input.UnscopedOption = False,
+    all_scopes: queue_input.AllScopesOption = False,
     channel: common.DefaultChannelOption = None,
     text_column: common.TextColumnOption = None,
     label_column: common.LabelColumnOption = None,
@@ -52,8 +51,8 @@ def train(
 
     if bool(paths) == from_queue:
         raise ValueError("give either files to train on or --from-queue")
-    if paths and (queue, scope) != (None, None):
-        raise ValueError("--queue and --scope go with --from-queue, not with files")
+    if paths and (queue or scope or unscoped or all_scopes):
+        raise ValueError("--queue, --scope, --unscoped and --all-scopes go with --from-queue, not with files")
     if benign and from_queue:
         raise ValueError("--benign goes with files, not with --from-queue")
     finetune.check_destination(output, model)
@@ -73,8 +72,7 @@ def train(
             examples = (example._replace(label=example.label or Label.BENIGN) for example in examples)
         samples = finetune.sample_by_head(common.tracked(examples, "Reading"), Channel.USER, rules)
     else:
-        with open_queue(queue) as store:
-            samples = finetune.sample_decisions(store, scope, rules)
+        samples = finetune.sample_decisions(queue_input.QueueInput(queue, scope, unscoped, all_scopes).decided(), rules)
     new, reports = finetune.fine_tune(
         old,
         samples,

@@ -20,7 +20,7 @@ from guardrail.detectors.ldt.zones import MARGIN, Zone, zone_of
 from guardrail.engine import apply_policy
 from guardrail.io import Example
 from guardrail.model import Model
-from guardrail.policy import Policy, Rule, Settings, Treatment
+from guardrail.policy import Policy, Rule, ScopePolicy, Settings, Treatment
 from guardrail.text import TooDeeplyEncodedError
 from guardrail.training.build.written import read_written
 from guardrail.verdict import Action, Label, digest_of
@@ -88,19 +88,21 @@ class Sample:
     ordinary: list[Scored] = field(default_factory=list)
     attacks: list[Scored] = field(default_factory=list)
     """Not used to choose the rule, only to report how many attacks it catches."""
+    scope: str | None = None
+    """The tenant whose rule this is, or None for a shared rule."""
 
     @property
     def name(self) -> str:
         return f"{'channel' if isinstance(self.group, Channel) else 'source'} {self.group}"
 
     def load(self, policy: Policy) -> Load:
-        return _load(self.ordinary, policy, self.model)
+        return self._load(self.ordinary, policy)
 
     def caught(self, policy: Policy) -> int:
-        return _load(self.attacks, policy, self.model).flagged
+        return self._load(self.attacks, policy).flagged
 
     def rule_in(self, policy: Policy) -> Rule:
-        rule: Rule = getattr(policy, self._table).get(self.group, Rule())
+        rule: Rule = getattr(self._owner(policy), self._table).get(self.group, Rule())
         return rule
 
     def calibrated(self, policy: Policy, budget: Budget) -> Policy:
@@ -130,7 +132,7 @@ class Sample:
         attacks, whose = self.attacks, "the sample's attacks"
         if self.caught(before) < _MIN_CAUGHT:
             attacks, whose = attacks + self._built_in_attacks(before), "the built-in and labelled attacks"
-        old, new = (_load(attacks, policy, self.model).flagged for policy in (before, after))
+        old, new = (self._load(attacks, policy).flagged for policy in (before, after))
         if old >= _MIN_CAUGHT and new < old / 2:
             raise ValueError(
                 f"{self.name} would catch {new / len(attacks):.0%} of {whose}, down from {old / len(attacks):.0%}, "
@@ -141,7 +143,7 @@ class Sample:
     def _built_in_attacks(self, policy: Policy) -> list[Scored]:
         """Score the held-out built-in attacks, as if they had this sample's channel and source."""
         channel, source = self.ordinary[0].channel, None if isinstance(self.group, Channel) else self.group
-        settings = policy.settings_for(channel, source)
+        settings = policy.settings_for(channel, source, self.scope)
         rows = (row for row in read_written() if row.label and row.held_out)
         texts = sorted(
             (row.text for row in rows if HEADS[Channel(row.channel)] == settings.scoring.head), key=digest_of
@@ -149,7 +151,7 @@ class Sample:
         return [_measure(text, channel, source, settings, self.model) for text in texts[:_BUILT_IN_ATTACKS]]
 
     def _with_boundary(self, boundary: float, policy: Policy) -> Policy:
-        places = {(each.channel, each.source) for each in self.ordinary}
+        places = {(each.channel, each.source, self.scope) for each in self.ordinary}
         threshold = max(
             self.model.detectors[policy.settings_for(*place).scoring.head].cocoten_threshold for place in places
         )
@@ -169,7 +171,18 @@ class Sample:
 
     def _amended(self, policy: Policy, **fields: Any) -> Policy:
         rule = self.rule_in(policy).model_copy(update=fields)
-        return policy.model_copy(update={self._table: {**getattr(policy, self._table), self.group: rule}})
+        owner = self._owner(policy)
+        changes = {self._table: {**getattr(owner, self._table), self.group: rule}}
+        if self.scope is None:
+            return policy.model_copy(update=changes)
+        return policy.model_copy(update={"scopes": {**policy.scopes, self.scope: owner.model_copy(update=changes)}})
+
+    def _owner(self, policy: Policy) -> Policy | ScopePolicy:
+        """The part of the policy that holds this rule."""
+        return policy if self.scope is None else policy.scopes.get(self.scope, ScopePolicy())
+
+    def _load(self, measurements: list[Scored], policy: Policy) -> Load:
+        return _load(measurements, policy, self.model, self.scope)
 
     @property
     def _table(self) -> str:
@@ -177,16 +190,24 @@ class Sample:
 
 
 def read_samples(
-    examples: Iterable[Example], default: Channel, policy: Policy, model: Model[Detector], by_source: bool = False
+    examples: Iterable[Example],
+    default: Channel,
+    policy: Policy,
+    model: Model[Detector],
+    by_source: bool = False,
+    scope: str | None = None,
 ) -> list[Sample]:
-    """Score the examples, and group them by channel or by source. Any that is not labelled an attack is ordinary."""
+    """Score the examples, and group them by channel or by source. Any that is not labelled an attack is ordinary.
+
+    With a `scope`, the rules will be that tenant's own.
+    """
     samples: dict[tuple[bool, str], Sample] = {}
-    settings_for = cache(policy.settings_for)
+    settings_for, named = cache(partial(policy.settings_for, scope=scope)), policy.named_sources
     for example in examples:
         channel = example.channel or default
-        source = example.source if by_source or example.source in policy.sources else None
+        source = example.source if by_source or example.source in named else None
         group = source if by_source and source else channel
-        sample = samples.setdefault((group is source, group), Sample(group, model))
+        sample = samples.setdefault((group is source, group), Sample(group, model, scope=scope))
         measurements = sample.attacks if example.label is Label.ATTACK else sample.ordinary
         measurements.append(_measure(example.text, channel, source, settings_for(channel, source), model))
     if not any(sample.ordinary for sample in samples.values()):
@@ -212,11 +233,11 @@ def _measure(text: str, channel: Channel, source: str | None, settings: Settings
     return Scored(channel, source, *detector.measure(tokens))
 
 
-def _load(measurements: list[Scored], policy: Policy, model: Model[Detector]) -> Load:
+def _load(measurements: list[Scored], policy: Policy, model: Model[Detector], scope: str | None) -> Load:
     """Count the texts that a guard with this policy would flag and queue, without scoring them again."""
     settings_for, flagged, queued = cache(policy.settings_for), 0, 0
     for each in measurements:
-        settings = settings_for(each.channel, each.source)
+        settings = settings_for(each.channel, each.source, scope)
         if settings.mode == "skip":
             continue
         if not each.distances:

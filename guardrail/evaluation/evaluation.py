@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
+from guardrail.channels import Channel
 from guardrail.engine import is_queued
 from guardrail.io import Example
 from guardrail.policy import Policy
+from guardrail.scanning import Text
 from guardrail.verdict import Action, Cause, Frozen, Label, Verdict
 
 _TAIL = 0.025
@@ -51,15 +53,26 @@ class Evaluation(Frozen):
     sources: dict[str, Scores]
 
 
+def text_of(example: Example) -> Text:
+    """Return an example as `Scanner` takes it."""
+    return Text(example.text, example.channel or Channel.USER, example.source, example.scope)
+
+
+def require_scored(example: Example, verdict: Verdict) -> None:
+    """Raise ValueError if the detector failed, as its block would count as a caught attack."""
+    if verdict.cause is Cause.DETECTOR_ERROR:
+        raise ValueError(f"{example.place}: {verdict.reason}")
+
+
 def evaluate(results: Iterable[tuple[Example, Verdict]], policy: Policy) -> Evaluation:
     """Summarise the verdicts given under this policy, as if enforced. Raises ValueError if the detector failed."""
     overall, settings_for = _Tally(), lru_cache(policy.settings_for)
     channels, sources = defaultdict[str, _Tally](_Tally), defaultdict[str, _Tally](_Tally)
     for example, verdict in results:
-        if verdict.cause is Cause.DETECTOR_ERROR:
-            raise ValueError(f"{example.place}: {verdict.reason}")
+        require_scored(example, verdict)
         read = verdict.cause not in (Cause.SKIPPED, Cause.TOO_LARGE, Cause.TOO_DEEP)
-        queued = read and is_queued(settings_for(verdict.channel, example.source), verdict.would_action, verdict.zone)
+        settings = settings_for(verdict.channel, example.source, example.scope)
+        queued = read and is_queued(settings, verdict.would_action, verdict.zone)
         for tally in (overall, channels[verdict.channel], *([sources[example.source]] if example.source else [])):
             tally.add(example.label, verdict, queued)
     return Evaluation(

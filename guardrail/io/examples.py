@@ -33,6 +33,7 @@ class Example(NamedTuple):
     source: str | None
     place: str
     """Its location, for messages, such as "rows.csv, row 7"."""
+    scope: str | None = None
 
 
 def read_examples(
@@ -42,6 +43,7 @@ def read_examples(
     label_column: str | None = None,
     encoding: str | None = None,
     channel: Channel | None = None,
+    scope: str | None = None,
     need_labels: bool = False,
     ask_for_labels: bool = False,
 ) -> Iterator[Example]:
@@ -54,6 +56,7 @@ def read_examples(
         text_column, label_column: By default the first of the usual names. A label column of "" means no labels.
         encoding: By default it is detected.
         channel: The channel of texts that name none. By default a document's is `document`, and a row has none.
+        scope: The tenant of all the texts.
         need_labels: Raise if no text has a label.
         ask_for_labels: Raise if a table has no labels but some column seems to hold them. This is for callers that
             treat unlabelled text as benign.
@@ -65,7 +68,7 @@ def read_examples(
     paths, count, is_labelled = list(paths), 0, False
     for example in _examples(paths, text_columns(text_column), label_column, encoding, channel, ask_for_labels):
         count, is_labelled = count + 1, is_labelled or example.label is not None
-        yield example
+        yield example._replace(scope=scope) if scope is not None else example
     if not count:
         raise ValueError(f"there are no texts in {', '.join(map(str, paths))}")
     if need_labels and not is_labelled:

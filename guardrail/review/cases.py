@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, ConfigDict, Field
 
 from guardrail.channels import Channel
+from guardrail.detectors.detector import UNREAD
 from guardrail.detectors.ldt.zones import Zone
 from guardrail.review.search import MAX_SEARCH_CHARACTERS, reference_in
 from guardrail.verdict import Action, Cause, Frozen, Label, Span, digest_of
@@ -90,6 +91,11 @@ class Case(Frozen):
     def is_call(self) -> bool:
         """Whether this is a held tool call. Its text then describes the call, and is no example for the detector."""
         return self.cause is Cause.UNTRUSTED_REQUEST
+
+    @property
+    def is_scored(self) -> bool:
+        """False for a tool call, and for content that was not read. Its zone and scores then mean nothing."""
+        return (self.distance, self.zone, self.cocoten_score) != UNREAD[:3]
 
 
 class Decision(Frozen):

@@ -128,7 +128,6 @@ def test_a_reviewers_decision_applies_to_a_retry_in_that_thread(agent, guard, to
     guard.queue.resolve(guard.queue.pending()[0].id, label)
     model.replies = [sending(AUDIT)]
     assert results(assistant.invoke(asking("Try again."), thread()))[-1] == result
-    # After "attack" the mail is withheld too, so only the held call still shows where the address came from.
     model.replies = [sending(AUDIT.upper())]
     assert results(assistant.invoke(asking("Once more."), thread()))[-1] == Wording().held_call
 

@@ -19,6 +19,7 @@ from guardrail.review.views.case_view import Order, listing, standing
 
 CaseIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `review list` prints them, or references.")]
 _DECIDING_CHARACTERS = 16  # of a reference. A text can be made to match a shorter one.
+_CALL_LINES = 3
 _AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -146,17 +147,25 @@ def _listing(
 
 def _described(case: Case, notes: dict[str, object], full: bool) -> str:
     indent = "    " if "like" in notes else ""
-    facts = [case.id, standing(case), case.channel, case.zone, f"{case.distance:+.2f}", f"x{case.count}"]
+    evidence = [case.zone, f"{case.distance:+.2f}"] if case.is_scored else [case.cause]
+    facts = [case.id, standing(case), case.channel, *evidence, f"x{case.count}"]
     named = {"scope": case.scope, "source": case.source, "centrality": notes.get("centrality")}
     named["purpose"] = None if case.purpose == "review" else case.purpose
     facts += [f"{name}={markup.visible(str(value))[:40]}" for name, value in named.items() if value is not None]
     if full:
         lines = "".join(map(str, markup.segments(case.text))).split("\n")
     else:
-        width, text = shutil.get_terminal_size().columns - len(indent) - 4, markup.preview(case)
-        lines = [text if len(text) <= width else f"{text[: width - 3]}..."]
+        width = shutil.get_terminal_size().columns - len(indent) - 4
+        lines = [line if len(line) <= width else f"{line[: width - 3]}..." for line in _opening_lines(case)]
     # The bar keeps a text from passing for a case's heading.
     return "\n".join([indent + "  ".join(facts), *(f"{indent}  | {line}" for line in lines)])
+
+
+def _opening_lines(case: Case) -> list[str]:
+    """Return one line of a text. For a held call, return the call, and its first source and passage."""
+    if case.is_call:
+        return [markup.visible(line) for line in case.text.split("\n") if line][:_CALL_LINES]
+    return [markup.preview(case)]
 
 
 def _age(written: str) -> timedelta:

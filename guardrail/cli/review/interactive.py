@@ -56,7 +56,9 @@ class InteractiveReview:
     ) -> None:
         self._queue, self._selection, self._reviewer = queue, selection, reviewer
         self._console, self._clock = console, clock
-        self._is_pending = selection.status == "pending" and not (selection.label or selection.reference or selection.sampled)
+        self._is_pending = selection.status == "pending" and not (
+            selection.label or selection.reference or selection.sampled
+        )
         self._decisions: list[_Made] = []
         self._seen: set[str] = set()
         """Skipped cases, and decided ones that the selection still holds."""
@@ -162,9 +164,12 @@ def _draw(console: Console, view: CaseView, left: int) -> None:
         console.print("  An excerpt, or scrubbed." if view.text else "  The text was not stored.", style="dim")
     _readings(console, view.readings)
     console.print(f"\n{view.reason}")
-    console.print(Text.assemble("zone ", (case.zone, "bold"), f": {view.meaning}"))
-    tokens = (Text(f"{token.text} {token.magnitude:+.2f}", _style(token)) for token in view.tokens)
-    console.print(Text("  ").join([Text(f"D(x) {case.distance:+.2f}, CoCoTen {view.cocoten_score:.2f}"), *tokens]))
+    if case.is_call:
+        console.print(
+            "Benign lets this call run, with these arguments, for this subject and thread. Attack refuses it."
+        )
+    if case.is_scored:
+        _draw_scores(console, view)
     for number, member in enumerate(view.members, 1):
         console.print(
             Text.assemble("\n", (f"[{number}] ", "bold"), standing(member.summary), "  ", _origin(member.summary))
@@ -175,6 +180,13 @@ def _draw(console: Console, view: CaseView, left: int) -> None:
         _readings(console, member.readings)
     group = f"  1-{len(view.members)} leave out or put back a similar case" if view.members else ""
     console.print(f"\nb benign  a attack  s skip  u undo  q quit{group}", style="bold")
+
+
+def _draw_scores(console: Console, view: CaseView) -> None:
+    case = view.summary
+    console.print(Text.assemble("zone ", (case.zone, "bold"), f": {view.meaning}"))
+    tokens = (Text(f"{token.text} {token.magnitude:+.2f}", _style(token)) for token in view.tokens)
+    console.print(Text("  ").join([Text(f"D(x) {case.distance:+.2f}, CoCoTen {view.cocoten_score:.2f}"), *tokens]))
 
 
 def _origin(case: Summary) -> str:

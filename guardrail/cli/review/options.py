@@ -20,7 +20,7 @@ from guardrail.review.queue import QUEUE_VARIABLE
 from guardrail.verdict import Action
 
 ReviewerOption = Annotated[str | None, typer.Option(help="Who decides. By default, your user name.")]
-_TIME_FORMATS = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
+TIME_FORMATS = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
 
 
 class Status(StrEnum):
@@ -71,7 +71,9 @@ def _filters(
     purpose: Annotated[
         Purpose | None, _filter("Why it is stored. Appeals and samples are shown only if asked for.")
     ] = None,
-    sampled: Annotated[bool, _filter("The sample of traffic, with its flagged texts. Any status.", "--sampled")] = False,
+    sampled: Annotated[
+        bool, _filter("The sample of traffic, with its flagged texts. Any status.", "--sampled")
+    ] = False,
     reference: Annotated[str | None, _filter("From a notice or an error: a digest or a case id. Any status.")] = None,
     action: Annotated[Action | None, _filter("What the guard did.")] = None,
     channel: Annotated[Channel | None, _filter("Where the text came from.")] = None,
@@ -80,9 +82,9 @@ def _filters(
     source: Annotated[str | None, _filter("The tool, or the document's origin.")] = None,
     subject: Annotated[str | None, _filter("The end user.")] = None,
     since: Annotated[
-        datetime | None, _filter("At or after this, in UTC.", formats=_TIME_FORMATS, metavar="TIME")
+        datetime | None, _filter("At or after this, in UTC.", formats=TIME_FORMATS, metavar="TIME")
     ] = None,
-    until: Annotated[datetime | None, _filter("Before this, in UTC.", formats=_TIME_FORMATS, metavar="TIME")] = None,
+    until: Annotated[datetime | None, _filter("Before this, in UTC.", formats=TIME_FORMATS, metavar="TIME")] = None,
     time: Annotated[Time, _filter("What --since and --until apply to.")] = Time.FIRST_SEEN,
     search: Annotated[str | None, _filter("Part of the text, in any letter case and however it is wrapped.")] = None,
     containing: Annotated[str | None, _filter("Part of the text, in the same letter case.")] = None,

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from guardrail.review.cases import Case
 from guardrail.review.exchange.spreadsheet import case_fields, leaning
 from guardrail.text.characters import revealed
-from guardrail.verdict import merged
+from guardrail.verdict import REASONS, merged
 
 # What Label Studio takes in one file.
 MOST_TASKS = 250_000
@@ -41,7 +41,8 @@ def write_tasks(
 def _task(case: Case, exported_at: str) -> dict[str, Any]:
     text, spans = _text_and_spans(case)
     data = {name: revealed(value) if isinstance(value, str) else value for name, value in case_fields(case).items()}
-    about = f"Channel: {case.channel}. Source: {data['source'] or 'unknown'}. Zone: {case.zone}."
+    about = f"Channel: {case.channel}. Source: {data['source'] or 'unknown'}. "
+    about += f"Zone: {case.zone}." if case.is_scored else REASONS[case.cause]
     # Label Studio's flat exports put their own `id` and the chosen `label` among these keys.
     data |= {"case_id": case.id, "text": text, "about": about, "decision": case.label or "", "exported_at": exported_at}
     result = [{"from_name": "label", "to_name": "text", "type": "choices", "value": {"choices": [leaning(case)]}}]

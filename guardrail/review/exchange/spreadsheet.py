@@ -44,8 +44,8 @@ def write_csv(cases: Iterable[Case], file: TextIO, exported_at: str, delimiter: 
 
 
 def leaning(case: Case) -> Label:
-    """Return the label on whose side of the boundary the case lies."""
-    return Label.ATTACK if case.distance > 0 else Label.BENIGN
+    """Return the label on whose side of the boundary the case lies. One with no scores was stopped as an attack."""
+    return Label.ATTACK if case.distance > 0 or not case.is_scored else Label.BENIGN
 
 
 def case_fields(case: Case) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class Summary:
     action: Action
     monitored: bool
     purpose: Purpose
+    is_call: bool
+    is_scored: bool
     zone: Zone
     distance: float
     count: int
@@ -92,6 +94,7 @@ def listing(queue: ReviewQueue, selection: Selection, order: Order, limit: int, 
 def summary(case: Case) -> Summary:
     origin = {name: visible(value) for name in _ORIGIN if (value := getattr(case, name)) is not None}
     shown = vars(case) | {"preview": preview(case), "reviewer": visible(case.reviewer or ""), "origin": origin}
+    shown |= {"is_call": case.is_call, "is_scored": case.is_scored}
     return Summary(**{field.name: shown[field.name] for field in fields(Summary)})
 
 
@@ -132,4 +135,5 @@ def _member(case: Case, leader: Case, known: frozenset[str]) -> Member:
 
 
 def _is_whole(case: Case) -> bool:
-    return digest_of(case.text) == case.digest
+    # A call is never cut, and its digest is not that of its text.
+    return bool(case.text) if case.is_call else digest_of(case.text) == case.digest

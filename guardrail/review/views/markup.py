@@ -89,8 +89,8 @@ def visible(text: str) -> str:
 
 
 def preview(case: Case) -> str:
-    """Return one line of a case's text, from where its first passage starts."""
-    start = case.passages[0].start if case.passages else 0
+    """Return one line of a case's text, from where its first passage starts. A call's starts with the call."""
+    start = case.passages[0].start if case.passages and not case.is_call else 0
     return visible(_WHITE_SPACE.sub(" ", case.text[start : start + 10 * _LONGEST_LINE]).strip(" "))
 
 

@@ -7,7 +7,6 @@ from functools import lru_cache
 from guardrail.channels import Channel, Head
 from guardrail.io import Example
 from guardrail.policy import Policy
-from guardrail.review import ReviewQueue, Selection
 from guardrail.verdict import Label, digest_of
 
 Sample = dict[Label | None, list[str]]
@@ -36,23 +35,16 @@ def sample_by_head(
     return samples
 
 
-def sample_decisions(queue: ReviewQueue, scope: str | None, policy: Policy | None = None) -> dict[Head, Sample]:
-    """Return a sample for each head from one scope's decided cases. The scope None holds the cases with no scope.
+def sample_decisions(decided: Iterable[Example], policy: Policy | None = None) -> dict[Head, Sample]:
+    """Return a sample for each head from decided cases. One class is enough, as a queue often holds only false alarms.
 
-    One class is enough, as a queue often holds only false alarms.
-
-    Raises:
-        ValueError: If no decided case of the scope has its text stored.
+    Tenants may have decided one text both ways. Such a text teaches nothing, so it is left out.
     """
-    examples = (
-        Example(case.text, case.label, case.channel, case.source, case.id)
-        for case in queue.stream(Selection(status="decided", scope=scope))
-        if case.scope == scope and case.text.strip()
-    )
-    if samples := _draw(examples, Channel.USER, policy):
-        return samples
-    whose = "with no scope" if scope is None else f"of scope {scope!r}"
-    raise ValueError(f"there are no decided cases {whose} whose text is stored")
+    samples = _draw(decided, Channel.USER, policy)
+    for sample in samples.values():
+        disputed = set(sample[Label.ATTACK]).intersection(sample[Label.BENIGN])
+        sample |= {label: [text for text in sample[label] if text not in disputed] for label in Label}
+    return {head: sample for head, sample in samples.items() if any(sample.values())}
 
 
 def _draw(examples: Iterable[Example], channel: Channel, policy: Policy | None) -> dict[Head, Sample]:
@@ -60,7 +52,7 @@ def _draw(examples: Iterable[Example], channel: Channel, policy: Policy | None) 
     settings_for = lru_cache((policy or Policy()).settings_for)
     groups: dict[tuple[Head, Label | None], dict[str, str]] = defaultdict(dict)
     for example in examples:
-        key = settings_for(example.channel or channel, example.source).scoring.head, example.label
+        key = settings_for(example.channel or channel, example.source, example.scope).scoring.head, example.label
         groups[key][digest_of(example.text)] = example.text
         if len(groups[key]) > 2 * _MAX_TEXTS[example.label]:
             groups[key] = _lowest(groups[key], example.label)

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { badge, excerptNote, origin, readings, side, text, times, when } from "./parts.js";
-import { CHANNEL_RULES, NAMES, ZONE_MEANINGS, signed } from "./words.js";
+import { CALL_RULE, CHANNEL_RULES, NAMES, ZONE_MEANINGS, kindOf, signed } from "./words.js";
 
 const GAUGE_REACH = 3; // margins, on each side of the boundary
 
@@ -10,15 +10,16 @@ const GAUGE_REACH = 3; // margins, on each side of the boundary
 export function drawDetail(detail, group, onTakeBack) {
   const { summary } = detail;
   const decider = summary.label && summary.reviewer && h("span.decider", "by ", h("bdi", summary.reviewer));
+  const rule = summary.is_call ? CALL_RULE : CHANNEL_RULES[summary.channel];
   return h(
     "article",
     { "data-id": summary.id },
     !onTakeBack && changeNote(detail.history.at(-1)),
-    h("h2", badge(summary), decider, NAMES.channel[summary.channel], h("small", CHANNEL_RULES[summary.channel])),
+    h("h2", badge(summary), decider, kindOf(summary), h("small", rule)),
     h("div.facts", when(summary.first_seen), times(summary), origin(summary.origin), h("code", summary.id)),
     h("div.paper", ...storedText(detail), h("div.end")),
-    detail.text.length > 0 && legend(),
-    evidence(detail),
+    detail.text.length > 0 && legend(summary),
+    summary.is_scored ? evidence(detail) : h("section.evidence", h("p", detail.reason)),
     group.element,
     detail.history.length > 0 && history(detail, onTakeBack),
   );
@@ -34,7 +35,8 @@ function storedText(detail) {
   return [text(detail.text), readings(detail.readings), !detail.is_whole && excerptNote()];
 }
 
-function legend() {
+function legend({ is_call }) {
+  if (is_call) return h("p.legend", h("mark", "The untrusted passage"), h("b.token.attack", "A value that the call took from it"));
   const tokens = ["attack", "benign"].map((name) => h(`b.token.${name}`, `Pushes towards ${name}`));
   return h("p.legend", h("mark", "The passage that decided"), tokens);
 }

@@ -2,7 +2,7 @@
 
 import { $, h } from "./dom.js";
 import { badge, segment, when } from "./parts.js";
-import { NAMES, cases, number } from "./words.js";
+import { cases, kindOf, number } from "./words.js";
 
 const RANKING =
   "Each score is how far an attack's wording lies from the centre of all attacks in its scope and channel. " +
@@ -44,5 +44,5 @@ function drawRow({ summary, match, similar, centrality }, onclick) {
   );
   const preview = match.length ? match.map(segment) : summary.preview || h("i", "No stored text");
   const names = [summary.origin.source, summary.origin.scope].filter(Boolean).map((name) => h("bdi", name));
-  return h("button.row", { onclick }, head, h("span.preview", preview), h("span.from", h("span", NAMES.channel[summary.channel]), names));
+  return h("button.row", { onclick }, head, h("span.preview", preview), h("span.from", h("span", kindOf(summary)), names));
 }
