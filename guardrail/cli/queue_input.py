@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from guardrail.channels import Channel
-from guardrail.cli.review.options import TIME_FORMATS, open_queue
+from guardrail.cli.review.options import TIME_FORMATS, narrowed, open_queue
 from guardrail.io import Example, read_examples
 from guardrail.review import Selection
 from guardrail.review.examples import stored_examples
@@ -79,7 +79,7 @@ class QueueInput:
         return self._read(Selection(sampled=True, time="seen"), "sampled cases", "; is `sample` set in the policy?")
 
     def _read(self, kind: Selection, name: str, advice: str = "") -> Iterator[Example]:
-        selection = Selection(**dict(kind) | {"scopes": self.scopes, "since": self.since, "channel": self.channel})
+        selection = narrowed(kind, scopes=self.scopes, since=self.since, channel=self.channel)
         with open_queue(self.location) as queue:
             examples = stored_examples(queue, selection)
             if (first := next(examples, None)) is None:
@@ -89,5 +89,6 @@ class QueueInput:
 
     def _described(self) -> str:
         owners = ("with no scope" if scope is None else f"of scope {scope!r}" for scope in self.scopes or ())
-        parts = " or ".join(owners) or "of any scope", self.channel and f"on the {self.channel} channel"
-        return " ".join(filter(None, (*parts, self.since and f"since {self.since}")))
+        channel = f" on the {self.channel} channel" if self.channel else ""
+        since = f" since {self.since}" if self.since else ""
+        return (" or ".join(owners) or "of any scope") + channel + since

@@ -391,6 +391,7 @@ class ReviewQueue:
             store.decisions.record(connection, [decision])
             if case:
                 if store.queries.by_id(connection, [case.id]):
+                    store.admission.supply_text(connection, case, self.limits)
                     case = case.model_copy(update={"count": 0})  # no new sighting, but perhaps a new subject
                 if not store.admission.admit(connection, [case], self.limits)[case.id].is_stored:
                     store.admission.admit(connection, [with_text(case, "")], self.limits)  # so a purge finds it

@@ -139,6 +139,24 @@ def test_the_old_model_is_kept_and_the_reason_given(queue, rows, reason):
     assert not Path("model").exists()
 
 
+@pytest.mark.parametrize(
+    ("options", "benign"),
+    [
+        (["--scope", "a"], 2),
+        (["--scope", "a", "--scope", "b"], 4),
+        (["--scope", "b", "--unscoped"], 3),
+        (["--all-scopes"], 6),
+    ],
+)
+@pytest.mark.noisy_model
+def test_several_scopes_are_read_only_when_named_and_a_disputed_text_is_left_out(queue, options, benign):
+    for scope, text in zip(["a", "a", "b", "b", "c", None], COMMANDS, strict=False):
+        arguments = decide(queue, [(text, "benign")], scope)
+    decide(queue, [(PROBES[0], "attack")], "c")
+    decide(queue, [(PROBES[0], "benign")], "d")
+    assert f"from 0 attack and {benign} benign labels" in train(*arguments, *options).stdout
+
+
 def test_decisions_whose_text_is_not_stored_teach_nothing():
     with ReviewQueue("digests.db", scrub=lambda _: "") as queue:
         assert "whose text is stored" in train(*decide(queue, labelled(5))).stderr

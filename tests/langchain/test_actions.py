@@ -1,6 +1,7 @@
 """The action check in real agents and graphs."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import pytest
@@ -130,6 +131,19 @@ def test_a_reviewers_decision_applies_to_a_retry_in_that_thread(agent, guard, to
     assert results(assistant.invoke(asking("Try again."), thread()))[-1] == result
     model.replies = [sending(AUDIT.upper())]
     assert results(assistant.invoke(asking("Once more."), thread()))[-1] == Wording().held_call
+
+
+@pytest.mark.parametrize("way", ["middleware", "tool", "callback"])
+@pytest.mark.parametrize(("scope", "expected"), [("acme", []), ("other", [AUDIT])])
+def test_a_tool_acts_only_for_the_tenant_that_marks_it(tools, sent, way, scope, expected):
+    guard = Guard(policy=Policy(scopes={"acme": {"sources": POLICY.sources}}), queue=None)
+    tools = [guarded(each, guard=guard) for each in tools] if way == "tool" else tools
+    middleware = guard_middleware(guard=guard) if way == "middleware" else []
+    callbacks = [GuardCallbackHandler(guard=guard)] if way == "callback" else []
+    with suppress(ReviewPending):
+        config = {"metadata": {"guardrail_scope": scope}, "callbacks": callbacks}
+        create_agent(obeying(AUDIT), tools, middleware=middleware).invoke(TASK, config)
+    assert sent == expected
 
 
 def test_a_reviewers_approval_does_not_reach_another_thread(agent, guard, tools):

@@ -11,7 +11,7 @@ from langchain_core.runnables import ConfigurableField
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_tests.integration_tests import RetrieversIntegrationTests
 
-from guardrail import Guard, Policy
+from guardrail import Guard, Policy, Selection
 from guardrail.verdict import digest_of
 from langchain_guardrail import GuardCallbackHandler, GuardDocumentFilter, InputBlocked, guarded
 from tests.langchain.parts import Shelf, poisoned_shelf, returning
@@ -149,3 +149,33 @@ def test_redaction_cuts_an_item_from_a_repr_or_yaml(guard, serialise):
 def test_what_is_no_list_of_documents_is_named(guard, given):
     with pytest.raises(TypeError, match="expected a list of Documents"):
         GuardDocumentFilter(guard).transform_documents(given)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_dropped_documents_are_found_again_after_an_approval(guard, is_async):
+    documents = [Document(UNCERTAIN, id="first"), Document(PROSE, id="clean"), Document(ATTACK, id="attack")]
+    documents += [Document(UNCERTAIN, id="copy"), Document(PROSE, id="titled", metadata={"title": ATTACK})]
+    dropped = {}
+
+    def remember(document, verdicts):
+        for verdict in verdicts:
+            dropped.setdefault(verdict.digest, []).append(document)
+
+    def passing(documents):
+        screen = GuardDocumentFilter(guard, scope="acme", on_drop=remember)
+        kept = (
+            asyncio.run(screen.atransform_documents(documents)) if is_async else screen.transform_documents(documents)
+        )
+        return [document.id for document in kept]
+
+    assert passing(documents) == ["clean"]
+    cases = guard.queue.cases(Selection(status="all"))
+    guard.queue.resolve([case.id for case in cases if case.text != ATTACK], "benign")
+    approved = guard.queue.cases(Selection(label="benign", channel="document", scope="acme"))
+    assert sorted(passing([each for case in approved for each in dropped[case.digest]])) == ["copy", "first", "titled"]
+
+
+def test_a_monitored_tenants_documents_are_unchanged_and_an_enforced_ones_are_filtered():
+    guard, documents = Guard(policy=Policy(scopes={"trial": "monitor"}), queue=None), [Document(ATTACK)]
+    kept = [GuardDocumentFilter(guard, scope=scope).transform_documents(documents) for scope in ("trial", "acme")]
+    assert kept == [documents, []]

@@ -7,8 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from guardrail import Limits, ReviewQueue
+from guardrail.conversation.notices import Wording, with_reference
 from tests.review.browsers import DESKTOP, PHONE, accessibility_faults, click, expect_open, press, settle, visit
 from tests.review.samples import hold, hold_group, hold_singles, labels, make_case
+from tests.texts import ATTACK, TOO_DEEP
 
 
 @pytest.fixture
@@ -47,6 +49,18 @@ def test_a_reference_or_an_id_finds_its_case_in_any_list(queue, served, tab):
     expect(tab.locator("article h2")).to_contain_text("For appeals")
     press(tab, ["Escape", "b"])
     assert labels(queue, [appeal.id]) == ["benign"]
+
+
+@pytest.mark.parametrize("text", [ATTACK, TOO_DEEP], ids=["confident", "unread"])
+def test_a_refusal_finds_a_block_that_was_not_queued_and_lifts_it(guard, served, tab, text):
+    notice = with_reference(Wording().refusal, guard.check(text))
+    visit(tab, served.link)
+    search(tab, notice)
+    press(tab, ["Escape"])
+    expect(tab.locator("#detail h2")).to_contain_text("For appeals")
+    assert ("D(x)" in tab.locator("#detail").inner_text()) is (text is ATTACK)
+    press(tab, "b")
+    assert guard.check(text).allowed
 
 
 def test_filters_suggest_sources_take_local_times_and_survive_a_reload(queue, served, tab):

@@ -21,10 +21,10 @@ def approve_the_attack(location):
 def test_a_folder_cannot_approve_its_own_attack_unless_its_queue_is_named(monkeypatch, caplog):
     Path("notes.txt").write_text(ATTACK)
     approve_the_attack(".guardrail/queue.db")
+    assert ".guardrail/queue.db is yours" in run("review", "list").stderr
     assert not Guard().check(ATTACK).allowed
     assert "set GUARDRAIL_QUEUE" in caplog.text
     assert run("scan", ".").exit_code == 1
-    assert ".guardrail/queue.db is yours" in run("review", "list").stderr
     monkeypatch.setenv("GUARDRAIL_QUEUE", str(Path(".guardrail/queue.db").absolute()))
     assert Guard().check(ATTACK).cause == "reviewer"
 

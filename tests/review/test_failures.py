@@ -83,7 +83,7 @@ escalated, allowed = guard.check_many(sys.argv[1:])
 print(escalated.action, escalated.cause, allowed.action, guard.health().ok, guard.health().queue.batched)
 """
     with start("queue.db", program, UNCERTAIN, ALLOWED_BUT_QUEUED, stdout=subprocess.PIPE) as process:
-        assert process.stdout.read() == b"block queue_unavailable allow False 1\n"
+        assert process.stdout.read() == b"block queue_unavailable allow False 2\n"
 
 
 def test_a_read_only_file(guard):
@@ -124,7 +124,7 @@ def test_a_queue_of_format_1_opens_whole_under_replicas_that_start_together():
     assert [replica.wait() for replica in replicas] == [0] * 3
 
     with ReviewQueue("queue.db") as queue:
-        escalated, allowed, decided = cases = queue.cases(Selection(status="all"))
+        escalated, allowed, decided = cases = queue.cases(Selection(status="all", purpose="review"))
         after = [
             (case.id, case.text.encode(), case.count, case.first_seen.timestamp(), case.distance) for case in cases
         ]

@@ -64,6 +64,15 @@ def test_they_use_up_no_share_of_a_source(location):
         assert queue.count(ALL) == 5
 
 
+def test_a_sources_new_appeal_replaces_its_oldest_sample(location):
+    with ReviewQueue(location, limits=Limits(scope_bytes=4 * THREE_CASES)) as queue:
+        add(queue, case("other", **SAMPLE))
+        for number in range(6):
+            add(queue, case(str(number), source="mail", **SAMPLE))
+        add(queue, case("appeal", source="mail", **APPEAL))
+        assert texts(queue.cases(ALL)) == ["appeal", "5", "4", "3", "other"]
+
+
 def test_they_leave_room_in_the_batch(queue, monkeypatch):
     monkeypatch.setattr(client, "_BATCH_BYTES", 10_000)
     with queue._client._locked():  # so that the batch is not written meanwhile

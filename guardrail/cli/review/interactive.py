@@ -210,6 +210,8 @@ def _quote(console: Console, segments: Iterable[Segment]) -> None:
 
 
 def _style(segment: Segment) -> str:
+    if segment.traced:
+        return "bold underline red"
     if segment.magnitude:
         return "bold underline red" if segment.magnitude < 0 else "bold green"
     return "yellow" if segment.flagged else ""

@@ -69,6 +69,15 @@ def admit(connection: Connection, seen: Sequence[Case], limits: Limits, dropped:
     return outcomes
 
 
+def supply_text(connection: Connection, case: Case, limits: Limits) -> None:
+    """Give a decided case this text if it has none, as when only an appeal's digest was recorded."""
+    row = row_of(case, limits.lifetime)
+    if row["size"] <= limits.case_bytes:
+        textless = cases.c.id == case.id, cases.c.stage == Stage.DECIDED, cases.c.text == ""
+        supplied = {name: row[name] for name in ("text", "marks", "point", "model", "size")}
+        connection.execute(update(cases).where(*textless).values(supplied))
+
+
 class _Chunk(NamedTuple):
     """Admits as many cases as fit in one SQL statement."""
 

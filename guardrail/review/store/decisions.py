@@ -107,7 +107,7 @@ def log_position(connection: Connection) -> LogPosition:
 
 def labels_after(connection: Connection, number: int) -> dict[str, LabelChange]:
     """Return, by case id, the labels that have changed since decision `number`."""
-    query = select(*decisions.c["case_id", "scope", "label"], _IS_CALL)
+    query = select(decisions.c.case_id, decisions.c.scope, decisions.c.label, _IS_CALL)
     query = query.outerjoin_from(decisions, cases, cases.c.id == decisions.c.case_id)
     rows = connection.execute(query.where(decisions.c.number > number).order_by("number"))
     return {id_: LabelChange(scope, label and Label(label), bool(is_call)) for id_, scope, label, is_call in rows}

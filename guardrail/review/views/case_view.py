@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from guardrail.channels import Channel
 from guardrail.detectors.ldt.zones import MEANINGS, Zone
@@ -93,9 +93,9 @@ def listing(queue: ReviewQueue, selection: Selection, order: Order, limit: int, 
 
 def summary(case: Case) -> Summary:
     origin = {name: visible(value) for name in _ORIGIN if (value := getattr(case, name)) is not None}
-    shown = vars(case) | {"preview": preview(case), "reviewer": visible(case.reviewer or ""), "origin": origin}
-    shown |= {"is_call": case.is_call, "is_scored": case.is_scored}
-    return Summary(**{field.name: shown[field.name] for field in fields(Summary)})
+    shown: dict[str, Any] = {"preview": preview(case), "reviewer": visible(case.reviewer or ""), "origin": origin}
+    copied = {field.name: getattr(case, field.name) for field in fields(Summary) if field.name not in shown}
+    return Summary(**copied, **shown)
 
 
 def standing(case: Case | Summary) -> str:

@@ -36,6 +36,8 @@ class Segment:
     """Whether this is what the reviewer searched for."""
     magnitude: float | None = None
     """A(z,x), where this is part of a deciding token."""
+    traced: bool = False
+    """Whether this is a value that a held call took from a passage."""
     change: Literal["added", "removed", "skipped"] | None = None
 
     def __str__(self) -> str:
@@ -66,8 +68,9 @@ def highlighted(case: Case, search: str | None = None) -> list[Segment]:
         # Tokens overlap where they were decoded from one run of characters.
         magnitudes = (token.magnitude for token in tokens if token.start <= start < token.end)
         flagged = bool(passage and passage.start <= start)
-        marks = {"magnitude": max(magnitudes, key=abs, default=None), "matched": bisect(match_edges, start) % 2 == 1}
-        found += segments(case.text[start:end], flagged=flagged, **marks)
+        magnitude = max(magnitudes, key=abs, default=None)
+        marks = {"traced": magnitude is not None} if case.is_call else {"magnitude": magnitude}
+        found += segments(case.text[start:end], flagged=flagged, matched=bisect(match_edges, start) % 2 == 1, **marks)
     return found
 
 

@@ -12,10 +12,11 @@ export const side = (magnitude) => (magnitude < 0 ? "attack" : "benign");
 /** Segments from the server, which has cut the text and spelt out what is invisible. */
 export const text = (segments) => h("div.text", segments.map(segment));
 
-export function segment({ text, hidden, flagged, matched, magnitude, change }) {
+export function segment({ text, hidden, flagged, matched, magnitude, traced, change }) {
   let node = hidden ? h("span.invisible", { title: hidden }, text) : text;
   if (matched) node = h("span.match", node);
   if (magnitude) node = h(`b.token.${side(magnitude)}`, { title: `Without it, D(x) moves by ${signed(magnitude)}` }, node);
+  if (traced) node = h("b.token.attack", node);
   if (change) node = h({ added: "ins", removed: "del", skipped: "span.skipped" }[change], node);
   return flagged ? h("mark", node) : node;
 }
