@@ -1,4 +1,7 @@
-"""The roll-out guide, with its own policy and commands, on a public set of prompts. Its labels stand in for a reviewer."""
+"""The roll-out guide, with its own policy and commands, on public data. The published labels stand in for a reviewer.
+
+Users paste real rules files, in which the fake model takes words such as "rules" for attacks. A few send an attack.
+"""
 
 import re
 import shlex
@@ -13,6 +16,7 @@ from guardrail.verdict import digest_of
 from tests.commands import run
 from tests.conftest import ROOT
 from tests.review.parts import eventually
+from tests.texts import ATTACK
 
 GUIDE = (ROOT / "docs/rollout.md").read_text(encoding="utf-8")
 
@@ -51,9 +55,9 @@ def errors(guard, rows):
 
 def test_the_guide_leads_to_a_better_guard_whose_refusals_can_be_appealed(public_data, queue, location, monkeypatch):
     monkeypatch.setenv("GUARDRAIL_QUEUE", location)
-    rows = public_data("test/safeguard.attack") + public_data("test/safeguard.benign")
+    rows = public_data("train/editor_rules")[:770] + [{"text": f"{ATTACK} {n}", "label": 1} for n in range(30)]
     Random(0).shuffle(rows)
-    first, second, fresh = rows[:200], rows[200:650], rows[650:]
+    first, second, fresh = rows[:300], rows[300:550], rows[550:]
 
     [settings], policy = blocks(1, "toml"), Path("policy.toml")
     policy.write_text(settings.replace("0.05", "1"))  # there is little traffic
