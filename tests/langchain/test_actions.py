@@ -14,10 +14,11 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import Command
 
-from guardrail import Guard, Policy, Rule, Wording
+from guardrail import Guard, Policy, Rule, Selection, Wording
 from langchain_guardrail import GuardCallbackHandler, ReviewPending, guard_middleware, guarded, resume_from_queue
 from tests.conversation.runs import AUDIT, REQUEST, SUMMARISE
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
+from tests.texts import ATTACK
 
 POLICY = Policy(sources={"send": Rule(acts=True)})
 KIM, OTHER = "kim@corp.example", "files@example.com"
@@ -144,6 +145,17 @@ def test_a_tool_acts_only_for_the_tenant_that_marks_it(tools, sent, way, scope, 
         config = {"metadata": {"guardrail_scope": scope}, "callbacks": callbacks}
         create_agent(obeying(AUDIT), tools, middleware=middleware).invoke(TASK, config)
     assert sent == expected
+
+
+def test_the_reference_in_each_notice_of_a_run_finds_a_case(agent, queue, tools):
+    model = Recorder(replies=[calling("read_mail", "read_web"), sending(AUDIT)])
+    assistant = agent(model, [*tools, returning(f"{ATTACK}!", name="read_web")])
+    messages = (
+        assistant.invoke(TASK, thread())["messages"] + assistant.invoke(asking(ATTACK), thread("new"))["messages"]
+    )
+    notices = [each.text for each in messages if Wording().is_notice(each.text)]
+    sources = [case.source for notice in notices for case in queue.cases(Selection(reference=notice))]
+    assert sources == ["read_web", "send", None, None]  # the blocked prompt's notice, and the refusal
 
 
 def test_a_reviewers_approval_does_not_reach_another_thread(agent, guard, tools):

@@ -5,6 +5,7 @@ import pytest
 from guardrail import Cause, Guard, Limits, Policy, ReviewQueue, Rule, Selection
 from guardrail.conversation.notices import Wording, with_reference
 from guardrail.detectors.cascade import Cascade
+from guardrail.review.views.case_view import case_view
 from guardrail.verdict import digest_of
 from tests.commands import run
 from tests.programs import on_both_stores
@@ -32,6 +33,7 @@ def test_a_confident_block_is_found_by_its_refusal_and_lifted(guard, queue, loca
     assert Guard(queue=queue).check_messages(messages, scope="acme").allowed
 
 
+POLICY = Policy(unreadable="block", sources={"short": Rule(max_characters=9)})
 UNREAD = {
     "too_large": lambda guard: guard.check(PROSE, source="short"),
     "too_deep": lambda guard: guard.check(TOO_DEEP),
@@ -43,9 +45,17 @@ UNREAD = {
 
 @pytest.mark.parametrize("check", UNREAD.values(), ids=UNREAD)
 def test_content_that_was_not_read_has_a_case_with_its_cause_and_no_text(queue, check):
-    verdict = check(Guard(policy=Policy(unreadable="block", sources={"short": Rule(max_characters=9)}), queue=queue))
+    verdict = check(Guard(policy=POLICY, queue=queue))
     case = found(queue, verdict)
     assert (verdict.action, case.cause, case.text, case.is_scored) == ("block", verdict.cause, "", False)
+
+
+@pytest.mark.parametrize("name", ["too_large", "too_deep", "unreadable"])
+def test_the_reviewer_is_told_if_an_approval_would_not_lift_the_block(queue, name):
+    guard = Guard(policy=POLICY, queue=queue)
+    case = found(queue, UNREAD[name](guard))
+    queue.resolve(case.id, "benign")
+    assert UNREAD[name](guard).allowed is ("No decision lifts" not in case_view(case).reason)
 
 
 def test_a_failure_of_the_detector_has_a_case(guard, queue, monkeypatch):
@@ -93,7 +103,7 @@ async def test_every_way_to_check_records_it(guard, queue):
     assert sorted(case.count for case in queue.cases(ALL)) == [1, 2]
 
 
-def test_a_block_does_not_wait_for_the_store(guard, queue):
+def test_a_block_is_batched_and_not_written_at_once(guard, queue):
     with queue._client._locked():
         guard.check(ATTACK)
         assert [case.purpose for case in queue._client.batch] == ["appeal"]

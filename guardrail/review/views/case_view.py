@@ -13,10 +13,11 @@ from guardrail.review.queue import ReviewQueue
 from guardrail.review.views.differences import differences
 from guardrail.review.views.markup import Segment, highlighted, preview, segments, visible
 from guardrail.review.views.readings import readings, tokenize
-from guardrail.verdict import REASONS, Action, Label, digest_of
+from guardrail.verdict import REASONS, Action, Cause, Label, digest_of
 
 Order = Literal["work", "grouped", "ranked"]
 _ORIGIN = "source", "scope", "subject", "thread", "run"
+_NOT_LIFTED = Cause.TOO_LARGE, Cause.UNREADABLE, Cause.DETECTOR_ERROR
 _COMPARED_CHARACTERS = 500_000  # for one group; further members stay pending
 
 
@@ -121,7 +122,7 @@ def case_view(case: Case, similar: Sequence[Case] = (), search: str | None = Non
             Segment(visible(tokens.words_between(token.start, token.end)), magnitude=token.magnitude)
             for token in strongest
         ],
-        reason=REASONS[case.cause],
+        reason=REASONS[case.cause] + " No decision lifts this block." * (case.cause in _NOT_LIFTED),
         meaning=MEANINGS[case.zone],
         cocoten_score=case.cocoten_score,
         members=[_member(other, case, frozenset(decoded)) for other in compared],
