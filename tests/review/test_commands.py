@@ -73,7 +73,7 @@ def test_the_reference_in_a_notice_lists_labels_and_undoes_its_case(queue, revie
 
 
 def test_list_names_monitored_cases_and_shows_appeals_only_if_asked(queue, review):
-    queue.note(make_case("Let through"))
+    queue.note(make_case("Let through", monitored=True))
     queue.note(make_case("Blocked", action="block", purpose="appeal"))
     queue.flush()
     assert "  would-escalate  " in review("list", "--search", "LET  through").stdout
