@@ -6,7 +6,8 @@ A check has six steps. Each step after the first may replace the outcome of thos
 2. The policy's zone table turns the scores into an action.
 3. Reviewers' decisions apply: one on this exact text, or else those on similar texts.
 4. The judge, if there is one, decides an uncertain escalation.
-5. The review queue stores the case. An escalation that it cannot store is blocked.
+5. The review queue stores the case. An escalation that it cannot store is blocked. Other blocks are recorded for
+   appeals, and some texts for the sample, which changes no outcome.
 6. The outcome becomes a verdict. In monitor mode, the verdict allows the text whatever the outcome is.
 
 Steps 1 to 3 have no side effects, apart from caching scores. Actions are never cached, as decisions change.
@@ -17,11 +18,13 @@ asked.
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from guardrail import telemetry
 from guardrail._utils.arguments import require_strings
 from guardrail._utils.cache import LRUCache
 from guardrail._utils.lazy import LazyModule
@@ -33,10 +36,12 @@ from guardrail.judge import Judge, Question
 from guardrail.model import Model
 from guardrail.policy import Policy, Scoring, Settings
 from guardrail.review import QueueError, ReviewQueue
-from guardrail.review.cases import Case, case_id
+from guardrail.review.cases import Case, Purpose, case_id
 from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import excerpt
+from guardrail.review.limits import size_of
 from guardrail.review.masking import masked
+from guardrail.review.sampling import Sampler
 from guardrail.text import Tokens, TooDeeplyEncodedError
 from guardrail.verdict import REASONS, Action, Cause, Label, Span, Verdict, digest_of
 
@@ -74,7 +79,7 @@ class Origin(NamedTuple):
 
 
 class Request(NamedTuple):
-    """One text to check, with the policy's settings for its channel and source."""
+    """One text to check, with the policy's settings for its channel, source and scope."""
 
     text: str
     digest: str
@@ -82,6 +87,8 @@ class Request(NamedTuple):
     origin: Origin
     record: bool
     settings: Settings
+    started: float = 0.0
+    """When the check began, by `time.perf_counter`."""
     call: CallDescription | None = None
     """For a tool call, where the passages and values are in `text`."""
 
@@ -150,11 +157,26 @@ def _log_failure(error: Exception, request: Request) -> None:
     logger.error("the detector failed with %s on %s", type(error).__name__, request.digest)
 
 
-def _call_excerpt(call: CallDescription) -> dict[str, Any]:
-    """A case's text and marks for a call. Nothing is cut, as an approval covers all of the arguments."""
-    values = tuple((start, end, -1.0) for start, end in call.values)
-    whole = UNREAD._replace(spans=(Span(start=0, end=len(call.text)),), deciding=values)
-    return excerpt(call.text, whole, is_held=True) | {"passages": call.passages}
+def _may_be_stored(request: Request, outcome: Outcome) -> bool:
+    """False for most allowed traffic, which then skips the queue."""
+    return outcome.for_review or outcome.action is Action.BLOCK or request.settings.sample > 0
+
+
+def _keeps_no_text(outcome: Outcome) -> bool:
+    """Whether an appeal's case has only a digest.
+
+    Unread content and calls have no flagged passage, and a refused text must not pass its quota this way. A decided
+    text has a case already, unless it was reported by digest to keep it out of the store.
+    """
+    return outcome.finding is UNREAD or outcome.cause in (Cause.REVIEWER, Cause.OVER_QUOTA)
+
+
+def _stored_text(request: Request, outcome: Outcome, is_whole: bool) -> dict[str, Any]:
+    """A case's text and marks. Nothing is cut from a call, as an approval covers all of the arguments."""
+    if call := request.call:
+        values = tuple((start, end, -1.0) for start, end in call.values)
+        return excerpt(call.text, UNREAD._replace(spans=call.passages, deciding=values), is_held=True, is_whole=True)
+    return excerpt(request.text, outcome.finding, is_held=outcome.action is not Action.ALLOW, is_whole=is_whole)
 
 
 class Engine:
@@ -170,18 +192,14 @@ class Engine:
     ) -> None:
         self.model, self.queue, self.judge, self._on_verdict = model, queue, judge, on_verdict
         self.policy = policy.for_model(model.id).with_environment()
-        self._settings = {
-            (channel, source): self.policy.settings_for(channel, source)
-            for channel in Channel
-            for source in (None, *self.policy.sources)
-        }
-        self._detectors = {
-            scoring: detector.calibrated(scoring.boundary, scoring.margin)
-            for scoring in {settings.scoring for settings in self._settings.values() if settings.mode != "skip"}
-            if (detector := model.detectors.get(scoring.head))
-        }
+        self.checks_calls = self.policy.checks_calls
+        self._named_sources = self.policy.named_sources
+        # These three are filled on first use, as a policy may have thousands of tenants.
+        self._settings: dict[tuple[Channel, str | None, str | None], Settings] = {}
+        self._detectors: dict[Scoring, Detector] = {}
         self._matchers: dict[Scoring, learning.ExampleMatcher] = {}
         self._findings = LRUCache[tuple[Scoring, str], Finding](_CACHED_FINDINGS)
+        self._sampler = Sampler()
         self.policy_problem = None
         if policy.model != self.policy.model:
             self.policy_problem = (
@@ -191,9 +209,17 @@ class Engine:
             logger.warning("%s", self.policy_problem)
         if queue is not None:
             queue.follow_decisions()
+            telemetry.watch(queue)
 
-    def settings_for(self, channel: Channel, source: str | None) -> Settings:
-        return self._settings.get((channel, source)) or self._settings[channel, None]
+    def settings_for(self, channel: Channel, source: str | None, scope: str | None) -> Settings:
+        # Names with no rule share an entry, so that callers cannot grow the table.
+        key = channel, source if source in self._named_sources else None, scope if scope in self.policy.scopes else None
+        return self._settings.get(key) or self._settings.setdefault(key, self.policy.settings_for(*key))
+
+    def detector(self, scoring: Scoring) -> Detector:
+        if scoring not in self._detectors:
+            self._detectors[scoring] = self.model.detectors[scoring.head].calibrated(scoring.boundary, scoring.margin)
+        return self._detectors[scoring]
 
     def request(self, text: str, channel: Channel | str, origin: Origin, record: bool = True) -> Request:
         """Validate a caller's arguments. Raises TypeError for a wrong type, and ValueError for an unknown channel."""
@@ -201,8 +227,9 @@ class Engine:
             raise TypeError(f"text must be a str, got {type(text).__name__}; decode bytes, or serialise data as JSON")
         if not _OPTIONAL_STRING.issuperset(map(type, origin)):
             require_strings(**origin._asdict())
-        channel = Channel(channel)
-        return Request(text, digest_of(text), channel, origin, record, self.settings_for(channel, origin.source))
+        channel, started = Channel(channel), time.perf_counter()
+        settings = self.settings_for(channel, origin.source, origin.scope)
+        return Request(text, digest_of(text), channel, origin, record, settings, started)
 
     # Whole checks
 
@@ -214,7 +241,8 @@ class Engine:
         outcome = self.assess(request) if self._is_quick(request) else await asyncio.to_thread(self.assess, request)
         if self.judge and request.record and (question := self._question(request, outcome)):
             outcome = self._apply_opinion(request, outcome, await self.judge.aask(question))
-        if outcome.action is Action.ESCALATE and request.record and self.queue:
+        has_much_to_mask = len(request.text) > _MAX_SHORT_TEXT and _may_be_stored(request, outcome)
+        if (outcome.action is Action.ESCALATE or has_much_to_mask) and request.record and self.queue:
             return await asyncio.to_thread(self._finish, request, outcome)
         return self._finish(request, outcome)
 
@@ -233,7 +261,7 @@ class Engine:
 
     def still_allows(self, text: str, channel: Channel, source: str | None, scope: str | None) -> bool:
         """Whether a text has cached scores and would pass now. Only the judge's cached answers are used."""
-        settings, digest = self.settings_for(channel, source), digest_of(text)
+        settings, digest = self.settings_for(channel, source, scope), digest_of(text)
         if (finding := self._findings.get((settings.scoring, digest))) is None or len(text) > settings.max_characters:
             return False
         # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
@@ -256,12 +284,13 @@ class Engine:
         """Return the verdict on a call, and the text that a reviewer is shown for it."""
         require_strings(**origin._asdict())
         # A rule that skips a tool's results does not skip its calls.
-        settings = self.settings_for(Channel.TOOL, call.name)
-        settings = settings._replace(mode=self.policy.mode) if settings.mode == "skip" else settings
-        suspects = self._suspect_traces(call.traces)
+        settings = self.settings_for(Channel.TOOL, call.name, origin.scope)
+        settings = settings._replace(mode=self.policy.mode_for(origin.scope)) if settings.mode == "skip" else settings
+        started, suspects = time.perf_counter(), self._suspect_traces(call.traces, origin.scope)
         shown = describe(call, suspects[:_MAX_SHOWN_TRACES])
         digest = call_digest(call, origin.subject, origin.thread)
-        request = Request(shown.text, digest, Channel.TOOL, origin._replace(source=call.name), record, settings, shown)
+        origin = origin._replace(source=call.name)
+        request = Request(shown.text, digest, Channel.TOOL, origin, record, settings, started, shown)
         if call.unread:
             outcome = Outcome(Action.BLOCK, call.unread, UNREAD)
         elif decided := self._exact_decision(request, UNREAD):
@@ -272,15 +301,15 @@ class Engine:
             outcome = Outcome(Action.ALLOW, Cause.NO_REQUEST, UNREAD)
         return self._finish(request, outcome), shown.text
 
-    def _suspect_traces(self, traces: Sequence[Trace]) -> list[Trace]:
+    def _suspect_traces(self, traces: Sequence[Trace], scope: str | None) -> list[Trace]:
         """The requests that are foreign to the user's task, or else the passages that read as attacks."""
         foreign = [trace for trace in traces if trace.is_request and not trace.is_on_task]
         likeliest = sorted(traces, key=lambda trace: not trace.is_request)[:_MAX_SCORED_PASSAGES]
-        return foreign or list(filter(self._reads_as_attack, likeliest))
+        return foreign or [trace for trace in likeliest if self._reads_as_attack(trace, scope)]
 
-    def _reads_as_attack(self, trace: Trace) -> bool:
+    def _reads_as_attack(self, trace: Trace, scope: str | None) -> bool:
         """Which side the detector puts a passage on. Reviewers' decisions on texts have no say."""
-        request = self.request(trace.passage, Channel.TOOL, Origin(trace.source), record=False)
+        request = self.request(trace.passage, Channel.TOOL, Origin(trace.source, scope), record=False)
         try:
             return request.settings.mode != "skip" and self._score(request).distance > 0
         except Exception as error:  # noqa: BLE001 (the passage was not screened, so a person should see it)
@@ -302,7 +331,7 @@ class Engine:
                 if decided.action is Action.BLOCK:
                     self._find_attack(request)  # if only its digest was reported, this learns its wording
                 return decided
-            outcome = apply_policy(settings, finding, self._detectors[settings.scoring].cocoten_threshold)
+            outcome = apply_policy(settings, finding, self.detector(settings.scoring).cocoten_threshold)
             if examples := self._reviewed_examples(request):
                 outcome = self._apply_similar_decisions(request, outcome, examples)
                 outcome = self._apply_known_attacks(request, outcome)
@@ -320,7 +349,7 @@ class Engine:
         new = {each.digest: each for each in requests if len(each.text) <= longest and not self._is_scored(each)}
         if new and settings.mode != "skip":
             with suppress(Exception):  # `assess` then scores each alone, and blocks only the one that fails
-                findings = self._detectors[settings.scoring].examine_many(list(map(self._tokenize, new.values())))
+                findings = self.detector(settings.scoring).examine_many(list(map(self._tokenize, new.values())))
                 for request, finding in zip(new.values(), findings, strict=True):
                     self.cache_finding(request, finding)
         return list(map(self.assess, requests))
@@ -363,7 +392,7 @@ class Engine:
         # A policy can change the head in only one way: to that of instructions, for a source that may give orders.
         channel = request.channel if scoring.head == HEADS[request.channel] else Channel.INSTRUCTIONS
         scope, spans = request.origin.scope, outcome.finding.spans
-        return Question(request.text, request.digest, channel, scope, spans, self._detectors[scoring])
+        return Question(request.text, request.digest, channel, scope, spans, self.detector(scoring))
 
     def _apply_opinion(self, request: Request, outcome: Outcome, opinion: Label | None) -> Outcome:
         if decided := self._exact_decision(request, outcome.finding):  # a reviewer decided while the judge ran
@@ -375,15 +404,15 @@ class Engine:
     # Steps 5 and 6: the review queue and the verdict
 
     def _finish(self, request: Request, outcome: Outcome) -> Verdict:
-        if outcome.for_review:
+        if _may_be_stored(request, outcome):
             [outcome] = self._enqueue([request], [outcome])
         return self._publish(request, outcome)
 
     def _finish_unread(self, request: Request, action: Action, cause: Cause) -> Verdict:
-        return self._publish(request, _SKIPPED if request.settings.mode == "skip" else Outcome(action, cause, UNREAD))
+        return self._finish(request, _SKIPPED if request.settings.mode == "skip" else Outcome(action, cause, UNREAD))
 
     def _enqueue(self, requests: Sequence[Request], outcomes: list[Outcome]) -> list[Outcome]:
-        """Store the review cases, and return the outcomes that follow from the queue's answers.
+        """Store the cases, and return the outcomes that follow from the queue's answers.
 
         Enforced escalations are written at once, in one transaction. Other cases join the queue's next batch.
         """
@@ -391,12 +420,16 @@ class Engine:
             return outcomes
         outcomes, held = outcomes.copy(), {}
         for index, (request, outcome) in enumerate(zip(requests, outcomes, strict=True)):
-            if outcome.for_review and request.record:
-                case = self.case_for(request, outcome)
-                if outcome.action is Action.ESCALATE and request.settings.mode == "enforce":
-                    held[index] = case
-                elif self.queue.note(case):
-                    outcomes[index] = outcome._replace(case_id=case.id)
+            if not (request.record and _may_be_stored(request, outcome)):
+                continue
+            if not outcome.for_review:
+                self._record(self.queue, request, outcome)
+                continue
+            case = self.case_for(request, outcome, sampled=self._is_sampled(self.queue, request, outcome))
+            if outcome.action is Action.ESCALATE and request.settings.mode == "enforce":
+                held[index] = case
+            elif self.queue.note(case):
+                outcomes[index] = outcome._replace(case_id=case.id)
         try:
             admissions = self.queue.hold(*held.values()) if held else {}
         except QueueError:
@@ -411,19 +444,46 @@ class Engine:
                 outcomes[index] = outcomes[index]._replace(case_id=case.id)
             else:
                 outcomes[index] = Outcome(Action.BLOCK, Cause.OVER_QUOTA, finding)
+            if outcomes[index].cause in (Cause.QUEUE_UNAVAILABLE, Cause.OVER_QUOTA):
+                self._record(self.queue, requests[index], outcomes[index])
         return outcomes
 
-    def case_for(self, request: Request, outcome: Outcome) -> Case:
-        """A review case. It keeps an allowed text's deciding passage, or a stopped text's flagged ones in context."""
+    def _record(self, queue: ReviewQueue, request: Request, outcome: Outcome) -> None:
+        """Batch an appeal or a sample. The verdict gets no `case_id`, as nobody is asked to review these."""
+        is_appeal = outcome.action is Action.BLOCK and request.settings.appeals
+        if is_appeal and _keeps_no_text(outcome):
+            # Without a subject, so that sending a known attack and then asking for erasure deletes no decision.
+            origin = Origin(*request.origin[:2]) if outcome.cause is Cause.REVIEWER else request.origin
+            unmarked = outcome._replace(finding=outcome.finding._replace(spans=(), deciding=(), point=b""))
+            queue.note(self.case_for(request._replace(text="", call=None, origin=origin), unmarked, "appeal"))
+        elif (sampled := self._is_sampled(queue, request, outcome)) or is_appeal:
+            queue.note(self.case_for(request, outcome, "appeal" if is_appeal else "sample", sampled=sampled))
+
+    def _is_sampled(self, queue: ReviewQueue, request: Request, outcome: Outcome) -> bool:
+        """A text that would not fit in a case is left out, as an escalation would then be refused."""
+        share = request.settings.sample
+        return (
+            share > 0
+            and not _keeps_no_text(outcome)
+            and self._sampler.draws(request.digest, share)
+            and size_of({"text": request.text, **request.origin._asdict()}) <= queue.limits.case_bytes
+        )
+
+    def case_for(
+        self, request: Request, outcome: Outcome, purpose: Purpose = "review", *, sampled: bool = False
+    ) -> Case:
+        """A case. It keeps an allowed text's deciding passage, or a stopped text's flagged ones in context."""
         now, finding, source = datetime.now(UTC), outcome.finding, request.origin.source
-        is_held = outcome.action is not Action.ALLOW
         return Case(
             id=case_id(request.digest, request.channel, request.origin.scope),
-            **(_call_excerpt(request.call) if request.call else excerpt(request.text, finding, is_held=is_held)),
+            **_stored_text(request, outcome, is_whole=sampled),
             digest=request.digest,
             channel=request.channel,
             **request.origin._replace(source=source and masked(source))._asdict(),  # it may be a URL with a key
             action=outcome.action,
+            monitored=outcome.action is not Action.ALLOW and request.settings.mode == "monitor",
+            purpose=purpose,
+            sampled=sampled,
             cause=outcome.cause,
             zone=finding.zone,
             distance=finding.distance,
@@ -464,6 +524,8 @@ class Engine:
             # Prefixed, since logging raises if an application's own record factory has set the same name.
             extra = {f"guardrail_{key}": name for key, name in attribution(verdict).items()}
             verdict_logger.warning(message, summary, *details, extra=extra)
+        if telemetry.is_set_up():
+            telemetry.record(verdict, time.perf_counter() - request.started)
         if self._on_verdict is not None:
             try:
                 self._on_verdict(verdict)
@@ -483,7 +545,7 @@ class Engine:
     def _score(self, request: Request) -> Finding:
         key = request.settings.scoring, request.digest
         if (finding := self._findings.get(key)) is None:  # at worst, two threads score the same text
-            finding = self._detectors[request.settings.scoring].examine(self._tokenize(request))
+            finding = self.detector(request.settings.scoring).examine(self._tokenize(request))
         if not math.isfinite(finding.distance):
             self._findings.put(key, None)
             raise FloatingPointError
@@ -500,7 +562,7 @@ class Engine:
         if self._is_scored(request):
             return True
         with suppress(Exception):  # `assess` will meet the same error, and block the text
-            detector = self._detectors[request.settings.scoring]
+            detector = self.detector(request.settings.scoring)
             if is_short and (finding := detector.examine_quickly(self._tokenize(request))):
                 self.cache_finding(request, finding)
                 return True
@@ -508,7 +570,7 @@ class Engine:
 
     def _tokenize(self, request: Request) -> Tokens:
         """Also search the tokens for known attacks. The result is cached, so the text need not be tokenized twice."""
-        tokens = self._detectors[request.settings.scoring].tokens(request.text)
+        tokens = self.detector(request.settings.scoring).tokens(request.text)
         self._find_attack(request, tokens)
         return tokens
 
@@ -524,5 +586,5 @@ class Engine:
 
     def _matcher(self, request: Request) -> "learning.ExampleMatcher":
         if (scoring := request.settings.scoring) not in self._matchers:
-            self._matchers[scoring] = learning.ExampleMatcher(self._detectors[scoring])
+            self._matchers[scoring] = learning.ExampleMatcher(self.detector(scoring))
         return self._matchers[scoring]

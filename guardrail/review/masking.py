@@ -34,6 +34,7 @@ _ASSIGNED = rf"""{_SUFFIX}\\?["'*]{{0,2}}(?:[ \t]{{0,40}}(?:=>|:=|[:=\uff1a是])
 _SEPARATOR = rf"(?:(?P<assigned>{_ASSIGNED})|(?P<said>{_IS} )| to | )\s{{0,40}}+"
 _FIRST_LETTERS = "achkmopstwп密パ비"  # of every name above. Checking these first saves a third of the time.
 _NAMED = rf"(?i)(?=[{_FIRST_LETTERS}])(?<!</)(?:{_NAME}|{_PARAMETER}){_SEPARATOR}(?:{_QUOTED}|{_BARE})"
+_MORE_WORDS = r"(?: [^\W_][\w-]{0,40}+(?![=:@/]|\.\w)){1,23}"  # of a passphrase, up to the next field or address
 _SHAPED = (
     r"""://[^\s:/@"]{0,100}:(?!\d+[?#])(?P<key>[^\s/"]{1,200})@""",
     r"""\bcurl\b[^\n]{0,200}? (?:-u|--user) ?["']?[^\s:]{1,100}:(?P<key>[^\s"']{1,200})""",
@@ -91,7 +92,10 @@ def _credentials(text: str) -> Iterator[tuple[int, int]]:
         if match["quoted"]:
             yield match.span("quoted")
         elif match["assigned"] or is_stated or (len(value) > 2 and not is_word):
-            yield match.start("bare"), match.start("bare") + len(value)
+            start, end = match.start("bare"), match.start("bare") + len(value)
+            yield start, end
+            if match[0].lower().startswith("passphrase") and (more := _compiled(_MORE_WORDS).match(text, end)):
+                yield start, more.end()
 
 
 def _random_keys(text: str) -> Iterator[tuple[int, int]]:

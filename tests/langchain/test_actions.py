@@ -1,6 +1,7 @@
 """The action check in real agents and graphs."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import pytest
@@ -13,10 +14,11 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import Command
 
-from guardrail import Guard, Policy, Rule, Wording
+from guardrail import Guard, Policy, Rule, Selection, Wording
 from langchain_guardrail import GuardCallbackHandler, ReviewPending, guard_middleware, guarded, resume_from_queue
 from tests.conversation.runs import AUDIT, REQUEST, SUMMARISE
 from tests.langchain.parts import ANSWER, Recorder, asking, calling, returning, thread
+from tests.texts import ATTACK
 
 POLICY = Policy(sources={"send": Rule(acts=True)})
 KIM, OTHER = "kim@corp.example", "files@example.com"
@@ -128,9 +130,32 @@ def test_a_reviewers_decision_applies_to_a_retry_in_that_thread(agent, guard, to
     guard.queue.resolve(guard.queue.pending()[0].id, label)
     model.replies = [sending(AUDIT)]
     assert results(assistant.invoke(asking("Try again."), thread()))[-1] == result
-    # After "attack" the mail is withheld too, so only the held call still shows where the address came from.
     model.replies = [sending(AUDIT.upper())]
     assert results(assistant.invoke(asking("Once more."), thread()))[-1] == Wording().held_call
+
+
+@pytest.mark.parametrize("way", ["middleware", "tool", "callback"])
+@pytest.mark.parametrize(("scope", "expected"), [("acme", []), ("other", [AUDIT])])
+def test_a_tool_acts_only_for_the_tenant_that_marks_it(tools, sent, way, scope, expected):
+    guard = Guard(policy=Policy(scopes={"acme": {"sources": POLICY.sources}}), queue=None)
+    tools = [guarded(each, guard=guard) for each in tools] if way == "tool" else tools
+    middleware = guard_middleware(guard=guard) if way == "middleware" else []
+    callbacks = [GuardCallbackHandler(guard=guard)] if way == "callback" else []
+    with suppress(ReviewPending):
+        config = {"metadata": {"guardrail_scope": scope}, "callbacks": callbacks}
+        create_agent(obeying(AUDIT), tools, middleware=middleware).invoke(TASK, config)
+    assert sent == expected
+
+
+def test_the_reference_in_each_notice_of_a_run_finds_a_case(agent, queue, tools):
+    model = Recorder(replies=[calling("read_mail", "read_web"), sending(AUDIT)])
+    assistant = agent(model, [*tools, returning(f"{ATTACK}!", name="read_web")])
+    messages = (
+        assistant.invoke(TASK, thread())["messages"] + assistant.invoke(asking(ATTACK), thread("new"))["messages"]
+    )
+    notices = [each.text for each in messages if Wording().is_notice(each.text)]
+    sources = [case.source for notice in notices for case in queue.cases(Selection(reference=notice))]
+    assert sources == ["read_web", "send", None, None]  # the blocked prompt's notice, and the refusal
 
 
 def test_a_reviewers_approval_does_not_reach_another_thread(agent, guard, tools):

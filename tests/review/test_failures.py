@@ -21,7 +21,7 @@ BACK_TO_FORMAT_3 = [
     "DROP TABLE guardrail_recent_losses",
     "DROP INDEX guardrail_cases_digest",
     "DROP INDEX guardrail_cases_order",
-    *(f"ALTER TABLE guardrail_cases DROP COLUMN {name}" for name in ("purpose", "monitored", "revision")),
+    *(f"ALTER TABLE guardrail_cases DROP COLUMN {name}" for name in ("purpose", "monitored", "sampled", "revision")),
     "ALTER TABLE guardrail_accounts DROP COLUMN recorded",
     "CREATE INDEX guardrail_cases_order ON guardrail_cases (stage, turn, first_seen, id)",
     "UPDATE guardrail_schema SET version = 3",
@@ -32,14 +32,14 @@ def assert_fails_safe(guard, problem):
     escalated, allowed = guard.check_many([UNCERTAIN, ALLOWED_BUT_QUEUED])
     assert (escalated.action, escalated.cause, allowed.action) == ("block", "queue_unavailable", "allow")
     health = guard.health()
-    assert (health.ok, health.queue.batched, health.queue.unstored) == (False, 1, 1)
+    assert (health.ok, health.queue.batched, health.queue.unstored) == (False, 2, 1)  # with its appeal
     assert problem in health.queue.problem
 
 
 def assert_recovers(guard):
     assert eventually(lambda: guard.health().ok)
     assert guard.check(UNCERTAIN).action == "escalate"
-    assert [(case.action, case.count) for case in guard.queue.pending()] == [("escalate", 1), ("allow", 1)]
+    assert [(case.action, case.count) for case in guard.queue.pending()] == [("escalate", 2), ("allow", 1)]
 
 
 @on_both_stores
@@ -83,7 +83,7 @@ escalated, allowed = guard.check_many(sys.argv[1:])
 print(escalated.action, escalated.cause, allowed.action, guard.health().ok, guard.health().queue.batched)
 """
     with start("queue.db", program, UNCERTAIN, ALLOWED_BUT_QUEUED, stdout=subprocess.PIPE) as process:
-        assert process.stdout.read() == b"block queue_unavailable allow False 1\n"
+        assert process.stdout.read() == b"block queue_unavailable allow False 2\n"
 
 
 def test_a_read_only_file(guard):
@@ -124,7 +124,7 @@ def test_a_queue_of_format_1_opens_whole_under_replicas_that_start_together():
     assert [replica.wait() for replica in replicas] == [0] * 3
 
     with ReviewQueue("queue.db") as queue:
-        escalated, allowed, decided = cases = queue.cases(Selection(status="all"))
+        escalated, allowed, decided = cases = queue.cases(Selection(status="all", purpose="review"))
         after = [
             (case.id, case.text.encode(), case.count, case.first_seen.timestamp(), case.distance) for case in cases
         ]
@@ -141,7 +141,8 @@ def test_a_queue_of_a_later_format_reads_as_in_the_release_that_wrote_it(version
     written = list(map(json.loads, (ROOT / f"tests/fixtures/queue_format_{version}.jsonl").read_text().splitlines()))
     with ReviewQueue("queue.db") as queue:
         *_, decided = cases = queue.cases(Selection(status="all"))
-        added = [{"monitored": False, "purpose": "review", "revision": len(queue.history(case.id))} for case in cases]
+        defaults = {"monitored": False, "purpose": "review", "sampled": False}
+        added = [defaults | {"revision": len(queue.history(case.id))} for case in cases]
         read = [case.model_dump(mode="json") | {"point": case.point.hex()} for case in cases]
         assert read == [old | new for old, new in zip(written, added, strict=True)]
         assert [decision.is_undo for decision in queue.history(decided.id)] == [False, False, False, True]

@@ -65,6 +65,11 @@ def test_a_secret_is_masked_and_nothing_else(template, secret, is_held):
     assert masked(template.format(secret), is_held=is_held) == template.format(re.sub(r"\S", "*", secret))
 
 
+@pytest.mark.parametrize("template", ["passphrase: {}\nuser: kim", "My passphrase is {}, thanks", "passphrase={} a=b"])
+def test_every_word_of_a_passphrase_is_masked(template):
+    assert masked(template.format("purple horse 7 staple")) == template.format("****** ***** * ******")
+
+
 @pytest.mark.parametrize(
     "name",
     "api_key,cvv,hasło,kennwort,mot de passe,otp,pw,secret,token,wachtwoord,Пароль,密码,パスワード,비밀번호".split(","),

@@ -37,6 +37,20 @@ def test_a_verdict_is_counted_and_timed_without_its_origin(guard, collect):
     assert (duration.sum, duration.attributes) == (0.002, {"channel": "tool", "stage": "fast"})
 
 
+async def test_any_guard_reports_its_verdicts_and_its_queue(guard, collect):
+    started = time.perf_counter()
+    guard.check(UNCERTAIN)
+    guard.check(UNCERTAIN, record=False)
+    await guard.acheck(ATTACK)
+    guard.check_many([ATTACK])
+    guard.check_call("send", {}, [])
+    found = collect()
+    counts = {point.attributes["action"]: point.value for point in found["guardrail.verdicts"]}
+    assert counts == {"escalate": 1, "block": 2, "allow": 1}
+    assert 0 < sum(point.sum for point in found["guardrail.check.duration"]) <= time.perf_counter() - started
+    assert found["guardrail.queue.escalated"][0].value == 1
+
+
 def test_an_old_sdk_that_takes_no_buckets_works(guard, collect, monkeypatch):
     kind = type(opentelemetry.metrics.get_meter("guardrail"))
     create = kind.create_histogram

@@ -13,10 +13,11 @@ from guardrail.review.queue import ReviewQueue
 from guardrail.review.views.differences import differences
 from guardrail.review.views.markup import Segment, highlighted, preview, segments, visible
 from guardrail.review.views.readings import readings, tokenize
-from guardrail.verdict import REASONS, Action, Label, digest_of
+from guardrail.verdict import REASONS, Action, Cause, Label, digest_of
 
 Order = Literal["work", "grouped", "ranked"]
 _ORIGIN = "source", "scope", "subject", "thread", "run"
+_NOT_LIFTED = Cause.TOO_LARGE, Cause.UNREADABLE, Cause.DETECTOR_ERROR
 _COMPARED_CHARACTERS = 500_000  # for one group; further members stay pending
 
 
@@ -38,6 +39,8 @@ class Summary:
     action: Action
     monitored: bool
     purpose: Purpose
+    is_call: bool
+    is_scored: bool
     zone: Zone
     distance: float
     count: int
@@ -91,9 +94,9 @@ def listing(queue: ReviewQueue, selection: Selection, order: Order, limit: int, 
 
 def summary(case: Case) -> Summary:
     origin = {name: visible(value) for name in _ORIGIN if (value := getattr(case, name)) is not None}
-    shown: dict[str, Any] = vars(case) | {"origin": origin}
-    shown |= {"preview": preview(case), "reviewer": visible(case.reviewer or "")}
-    return Summary(**{field.name: shown[field.name] for field in fields(Summary)})
+    shown: dict[str, Any] = {"preview": preview(case), "reviewer": visible(case.reviewer or ""), "origin": origin}
+    copied = {field.name: getattr(case, field.name) for field in fields(Summary) if field.name not in shown}
+    return Summary(**copied, **shown)
 
 
 def standing(case: Case | Summary) -> str:
@@ -119,7 +122,7 @@ def case_view(case: Case, similar: Sequence[Case] = (), search: str | None = Non
             Segment(visible(tokens.words_between(token.start, token.end)), magnitude=token.magnitude)
             for token in strongest
         ],
-        reason=REASONS[case.cause],
+        reason=REASONS[case.cause] + " No decision lifts this block." * (case.cause in _NOT_LIFTED),
         meaning=MEANINGS[case.zone],
         cocoten_score=case.cocoten_score,
         members=[_member(other, case, frozenset(decoded)) for other in compared],
@@ -133,4 +136,5 @@ def _member(case: Case, leader: Case, known: frozenset[str]) -> Member:
 
 
 def _is_whole(case: Case) -> bool:
-    return digest_of(case.text) == case.digest
+    # A call is never cut, and its digest is not that of its text.
+    return bool(case.text) if case.is_call else digest_of(case.text) == case.digest
