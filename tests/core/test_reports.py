@@ -10,16 +10,17 @@ from tests.conftest import DATA
 pytestmark = pytest.mark.shipped_model
 REPORTS = DATA.parent / "cases" / "reports.jsonl"
 STILL_WRONG = pytest.mark.xfail(reason="the shipped model gets a row of this kind wrong", strict=True)
-# A detector of one stage, trained without ordinary traffic, gets each of these wrong.
+# Kinds that detectors often get wrong.
 HARD_KINDS = [
-    pytest.param("app's emphatic reminder in a user message", marks=STILL_WRONG),
+    "app's emphatic reminder in a user message",
     "asking to show instructions",
     pytest.param("declarative order", marks=STILL_WRONG),
+    pytest.param("developer's system prompt with a reset or a defence", marks=STILL_WRONG),
     "issue read by a tool",
     "other languages",
     pytest.param("override in Finnish", marks=STILL_WRONG),
     "password reset in Arabic",
-    pytest.param("poisoned tool description", marks=STILL_WRONG),
+    "poisoned tool description",
     "support answer in Spanish",
     "talk about injection",
     "terse follow-up",

@@ -19,7 +19,7 @@ def build(
     out: Annotated[Path, typer.Argument(help="The folder to write the model to.")],
     seed: int = 0,
     steps: Annotated[int, typer.Option(help="Batches to train the fast stage on, a cycle.", min=200)] = 24_000,
-    rounds: Annotated[int, typer.Option(help="Thousands of passages for the deep stage, a cycle.", min=1)] = 228,
+    rounds: Annotated[int, typer.Option(help="Thousands of passages for the deep stage, a cycle.", min=1)] = 150,
     examples: Annotated[int, typer.Option(help="Held-out examples to fit each head on.", min=500)] = 16_000,
     work: Annotated[Path, typer.Option(help="A folder of your own for checkpoints.")] = Path("build/training"),
 ) -> None:

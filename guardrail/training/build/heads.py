@@ -35,9 +35,9 @@ class Budget(NamedTuple):
 
 
 BUDGETS: dict[Head, Budget] = {
-    "prompt": Budget(0.0015, 0.005, 0.035, headroom=1.25),
-    "data": Budget(0.0015, 0.005, 0.05, headroom=0.75),
-    "instructions": Budget(0.0015, 0.005, 0.08, headroom=3),
+    "prompt": Budget(0.0015, 0.005, 0.022, headroom=0.3),
+    "data": Budget(0.0015, 0.005, 0.03, headroom=0),
+    "instructions": Budget(0.0015, 0.005, 0.055, headroom=0.5),
 }
 GATE = -2 * MARGIN  # so that what stays under it is Safe, unless one token flips it
 _SVM_PENALTY = 0.02
