@@ -145,7 +145,7 @@ def test_hidden_folders_are_passed_over_and_a_null_gives_way_to_the_next_column(
 def test_columns_can_be_named():
     content = "text,Body,Verdict,type,channel,source\nno,yes,1,mail,Tool,inbox\n"
     examples = read_examples([write("rows.csv", content)], text_column="BODY", label_column="verdict")
-    assert list(examples) == [("yes", "attack", "tool", "inbox", "rows.csv, row 2")]
+    assert list(examples) == [("yes", "attack", "tool", "inbox", "rows.csv, row 2", None)]
     assert read("rows.csv", content, label_column="") == [("no", None)]
     with pytest.raises(ValueError, match="no file has a column named 'verdikt'"):
         read("rows.csv", content, label_column="verdikt")
