@@ -1,4 +1,7 @@
-"""An MCP server on stdio, for mcp_tools.py. One tool has a poisoned description, and one a poisoned result."""
+"""An MCP server on stdio, which mcp_tools.py starts. It needs `mcp<2`, as langchain-mcp-adapters does.
+
+One tool has a poisoned description, and one a poisoned result.
+"""
 
 from mcp.server.fastmcp import FastMCP
 
