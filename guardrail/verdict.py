@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any, Literal, NoReturn
+from typing import Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -127,11 +127,6 @@ class Verdict(Frozen):
     """The tenant, as given to `check`."""
     subject: str | None = Field(default=None, repr=False, exclude=True)
     """The end user, as given to `check`."""
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """Unpickle. A verdict from an earlier release gets the defaults of the fields that it lacks."""
-        defaults = {name: field.default for name, field in Verdict.model_fields.items() if not field.is_required()}
-        super().__setstate__(state | {"__dict__": defaults | state["__dict__"]})
 
     @property
     def allowed(self) -> bool:

@@ -162,15 +162,6 @@ def test_source_scope_and_subject_stay_out_of_logs_and_dumps(guard, caplog):
     assert pickle.loads(pickle.dumps(verdict)).subject == CANARY
 
 
-def test_a_verdict_that_was_pickled_without_the_newer_fields_gets_their_defaults(guard):
-    verdict = guard.check(ATTACK)
-    old = verdict.model_copy()
-    for name in ("stage", "source", "scope", "subject"):
-        del vars(old)[name]
-    loaded = pickle.loads(pickle.dumps(old))
-    assert (loaded, loaded.stage, loaded.subject) == (verdict, "fast", None)
-
-
 def test_the_hook_sees_every_verdict_and_cannot_change_one(guard, verdicts):
     assert guard.check_many([QUESTION, ATTACK]) == verdicts
     assert Guard(queue=None, on_verdict=lambda _: 1 / 0).check(ATTACK) == verdicts[1]
