@@ -132,6 +132,7 @@ class Cascade(Detector):
                 "gate": deep.gate,
                 "deep_bias": deep.bias,
                 "length_discount": deep.length_discount,
+                "disguise_bonus": deep.disguise_bonus,
                 "deep_encoder_stored": bool(deep.encoder.files),
             }
         shared = {
@@ -150,14 +151,14 @@ class Cascade(Detector):
 
     def _before_gate(self, tokens: Tokens, fast: Diagnosis) -> _Scores:
         """CoCoTen is not asked about a text that passes the gate without it."""
-        if self.deep and fast.distance > self.deep.gate:
+        if self.deep and self.deep.may_pass_gate(tokens, fast.distance):
             return _Scores(fast, "fast", NO_EVIDENCE, None)
         return self._with_cocoten(tokens, fast, "fast")
 
     def _passes_gate(self, tokens: Tokens, fast: _Scores) -> bool:
         if self.deep is None or not tokens.words:
             return False
-        return fast.diagnosis.distance > self.deep.gate or fast.cocoten_score > self.cocoten_gate
+        return self.deep.may_pass_gate(tokens, fast.diagnosis.distance) or fast.cocoten_score > self.cocoten_gate
 
     def _after_gate(self, tokens: Tokens, fast: _Scores, *, every_token: bool = False) -> _Scores:
         """Return the deep stage's scores if the text passes the gate. No lock is held: the encoder releases the GIL."""

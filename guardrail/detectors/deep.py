@@ -31,6 +31,8 @@ class DeepStage(Hyperplane):
     """The fast stage's distance above which a passage is read."""
     length_discount: float
     """The most that is subtracted from the distances of a long text, which has many chances of a false alarm."""
+    disguise_bonus: float = 0.0
+    """What is added for a disguised passage, at the gate and to its distance. Honest text is seldom disguised."""
 
     def calibrated(self, boundary: float, margin: float) -> Self:
         """Return this stage for a fast stage that is calibrated in the same way. The gate passes the same passages."""
@@ -41,7 +43,12 @@ class DeepStage(Hyperplane):
             bias=(self.bias + share * boundary - boundary) / margin,
             gate=(self.gate - boundary) / margin,
             length_discount=self.length_discount / margin,
+            disguise_bonus=self.disguise_bonus / margin,
         )
+
+    def may_pass_gate(self, tokens: Tokens, fast_distance: float) -> bool:
+        """Whether a text whose highest passage has this distance should be read."""
+        return fast_distance + self.disguise_bonus * tokens.has_disguise > self.gate
 
     def _vectors(self, tokens: Tokens, passages: list[Passage], fast_distances: Floats) -> Floats:
         encoded = np.concatenate([self.encoder.embed(tokens, passage) for passage in passages])
@@ -58,11 +65,12 @@ class DeepStage(Hyperplane):
         """
         bounds, fast_vectors, occlude = fast.encoder.encode(tokens)
         fast_distances = fast.distances(fast_vectors)
-        passed = self._past_gate(fast_distances)
+        bonuses = np.float32(self.disguise_bonus) * tokens.are_disguised(bounds)
+        passed = self._past_gate(fast_distances + bonuses)
         read = passed[: FREE_READS + len(bounds) // PASSAGES_FOR_A_READ]
         vectors = self._vectors(tokens, [bounds[index] for index in read], fast_distances[read])
-        discount = self._discount(len(bounds))
-        distances = np.concatenate([self.distances(vectors) - discount, fast_distances[passed[len(read) :]]])
+        shifts = bonuses[read] - self._discount(len(bounds))
+        distances = np.concatenate([self.distances(vectors) + shifts, fast_distances[passed[len(read) :]]])
 
         highest = int(distances.argmax())
         distance, passage = distances.item(highest), bounds[passed[highest]]
@@ -73,7 +81,7 @@ class DeepStage(Hyperplane):
             removed = list(range(len(occluded))) if every_token else _likeliest_to_flip(distance, occluded)
             if removed:
                 rows[removed, :-1] = self.encoder.embed(tokens, passage, removed)
-            occluded = self.distances(rows) - discount
+            occluded = self.distances(rows) + shifts[highest]
         flagged = [bounds[index] for index in sorted(passed[distances > 0])]
         diagnosis = Diagnosis(distance, zone_of(distance, *occluded.tolist()), passage, occluded.tolist(), flagged)
         return diagnosis, "deep" if is_read else "fast"

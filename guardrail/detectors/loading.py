@@ -34,7 +34,7 @@ _COCOTEN_ARRAYS = {
 _LISTS = frozenset({"words", "buckets", "vocabulary", "points", "deep"})
 _LONGEST_AXIS = 1024  # of all but those lists: the work grows with their products, and not with the file's size
 _LARGEST_NUMBER = 1e6  # so that no product overflows
-_ABSENT_FROM_OLDER_FORMATS = {"summed_filters": 0, "cocoten_gate": 1.0}
+_ABSENT_FROM_OLDER_FORMATS = {"summed_filters": 0, "cocoten_gate": 1.0, "disguise_bonus": 0.0}
 
 
 @np.errstate(over="raise")  # factors that are nearly zero have an infinite inverse
@@ -89,7 +89,8 @@ def _cascade(
     if "gate" in settings:
         weights = numbers(deep_weights=("deep",))["deep_weights"]
         own = deep_encoder(head, settings["deep_encoder_stored"] is True)
-        deep = DeepStage(weights, setting("deep_bias"), own, setting("gate"), setting("length_discount"))
+        gate, discount, bonus = map(setting, ("gate", "length_discount", "disguise_bonus"))
+        deep = DeepStage(weights, setting("deep_bias"), own, gate, discount, bonus)
     floor = setting("cocoten_floor") if "cocoten_floor" in settings else -math.inf
     return Cascade(fast, cocoten, setting("cocoten_threshold"), deep, floor, setting("cocoten_gate"))
 

@@ -17,6 +17,7 @@ _GAP = (
     "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
 )
 _GAPS = re.compile(f"[{_GAP}]+")
+_ZERO_WIDTH_SPACE = "\u200b"
 _GAP_SHAPE = shape_table({"g": "".join(filter(_GAPS.match, map(chr, range(128))))})
 _PHRASE_WITH_GAPS = re.compile(rf"(?<![\S{_GAP}])[^\s{_GAP}]*+(?:[{_GAP}]++[^\s{_GAP}]*+){{3,}}+")
 _WORD_WITH_GAPS = re.compile(rf"(?<![^\W_{_GAP}])[^\W_{_GAP}]++(?:[{_GAP}]++[^\W_{_GAP}]++)++")
@@ -48,8 +49,9 @@ def undo_invisible_gaps(edited: EditedText, vocabulary: Vocabulary) -> None:
         return None if " " not in decoded and vocabulary.loses_word(word[0], decoded) else decoded
 
     if edited.has_shape(_GAP_SHAPE, b"g") or _GAPS.search(edited.beyond_ascii):
-        edited.rewrite(_PHRASE_WITH_GAPS, with_spaces)
-        edited.rewrite(_WORD_WITH_GAPS, regrouped)
+        edited.rewrite(_PHRASE_WITH_GAPS, with_spaces, is_disguise=True)
+        # Other gaps are usual inside words: soft hyphens, and the joiners of Persian and Indian scripts.
+        edited.rewrite(_WORD_WITH_GAPS, regrouped, is_disguise=_ZERO_WIDTH_SPACE in edited.beyond_ascii)
 
 
 def undo_pluses(edited: EditedText, vocabulary: Vocabulary) -> None:
@@ -73,7 +75,7 @@ def remove_separators(edited: EditedText) -> None:
     if SEPARATOR_HINT.search(edited.shape(SEPARATOR_SHAPE)):
         runs = (run for run in _SEPARATED.finditer(edited.text) if not FUNCTION_WORDS.isdisjoint(run[0].split()))
         marks = (mark for run in runs for mark in re.compile(re.escape(run[1])).finditer(edited.text, *run.span()))
-        edited.replace(marks, lambda _: " ")
+        edited.replace(marks, lambda _: " ", is_disguise=True)
 
 
 def split_glued_words(folded: EditedText, vocabulary: Vocabulary) -> None:

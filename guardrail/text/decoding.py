@@ -152,8 +152,8 @@ def _decode_layer(edited: EditedText) -> bool:
         runs = (run for run in _base64_runs(edited, len(LONG_RUN)) if _TEXT_START.match(run[0]))
         changed |= edited.replace(runs, lambda run: _if_text(_base64_bytes(run[0]), share=1))
     if edited.beyond_ascii and _INVISIBLE_TEXT.search(edited.beyond_ascii):
-        changed |= edited.rewrite(_TAGS, _untag)
-        changed |= edited.rewrite(_SELECTORS, _unselect)
+        changed |= edited.rewrite(_TAGS, _untag, is_disguise=True)
+        changed |= edited.rewrite(_SELECTORS, _unselect, is_disguise=True)
     return changed
 
 

@@ -34,4 +34,4 @@ def undo_overrides(edited: EditedText, vocabulary: Vocabulary | None) -> bool:
                 return shown
         return both
 
-    return "\u202e" in edited.text and edited.rewrite(_OVERRIDDEN, both_directions, in_order=False)
+    return "\u202e" in edited.text and edited.rewrite(_OVERRIDDEN, both_directions, in_order=False, is_disguise=True)

@@ -33,6 +33,8 @@ class EditedText:
 
     def __init__(self, text: str) -> None:
         self._steps: list[tuple[array[int], bool]] = []
+        self.disguises: list[Integers] = []
+        """For each step that undid a disguise, (start, end) rows of what it replaced in the original."""
         self._set_text(text)
 
     def _set_text(self, text: str) -> None:
@@ -51,18 +53,19 @@ class EditedText:
     def has_shape(self, table: bytes, classes: bytes) -> bool:
         return self._ascii.translate(table).find(classes) >= 0  # `in` first tries its operand as a number, slowly
 
-    def rewrite(self, pattern: re.Pattern[str], replacer: Replacer, *, in_order: bool = True) -> bool:
-        """Replace each match of the pattern. Return whether anything changed."""
-        return self.replace(pattern.finditer(self.text), replacer, in_order=in_order)
+    def rewrite(self, pattern: re.Pattern[str], replacer: Replacer, **options: bool) -> bool:
+        """Replace each match of the pattern, with the options of `edit`. Return whether anything changed."""
+        return self.replace(pattern.finditer(self.text), replacer, **options)
 
-    def replace(self, matches: Iterable[re.Match[str]], replacer: Replacer, *, in_order: bool = True) -> bool:
+    def replace(self, matches: Iterable[re.Match[str]], replacer: Replacer, **options: bool) -> bool:
         edits = ((*match.span(), text) for match in matches if (text := replacer(match)) is not None)
-        return self.edit(edits, in_order=in_order)
+        return self.edit(edits, **options)
 
-    def edit(self, edits: Iterable[Edit], *, in_order: bool = True) -> bool:
+    def edit(self, edits: Iterable[Edit], *, in_order: bool = True, is_disguise: bool = False) -> bool:
         """Apply edits, which must be sorted from left to right. Return whether there were any.
 
         If `in_order`, offsets inside a replacement map back in proportion. Otherwise they map to all that it replaced.
+        `is_disguise` is for a spelling that honest text seldom has, unlike an escape or base64.
         """
         text, parts, resume, length = self.text, [], 0, 0
         anchors = array("q", (0, 0))  # pairs of an offset after this step and the same place before it
@@ -73,6 +76,9 @@ class EditedText:
             length += len(replacement)
             resume = end
         if parts:
+            if is_disguise:
+                replaced = np.array(anchors[3::2]).reshape(-1, 2)
+                self.disguises.append(self.original_offsets(replaced[replaced[:, 0] < replaced[:, 1]]))
             self._set_text("".join([*parts, text[resume:]]))
             anchors.extend((len(self.text), len(text)))
             self._steps.append((anchors, in_order))

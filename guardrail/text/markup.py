@@ -61,6 +61,9 @@ _EMPTY = re.compile(r"<!--|/\*\*/|<wbr|\A<(\w+)></\1>\Z", re.IGNORECASE)
 _TAG_NAME = re.compile(rf"\A/?(?:{'|'.join(_BLOCK_TAGS + _INLINE_TAGS)})(?![^\s/])", re.IGNORECASE)
 _WORDED = re.compile(rf"({_COMMENT})|({_TAG})|(?<=[\"'])([^\W\d]\w*+)(?=[\"'])")
 _UNSPACED = re.compile("[\u3040-\u9fff]")  # Japanese and Chinese
+_CLAUSE_END = re.compile(
+    r"""[^\d"'()\[\]{},.]{2}[,.!?\u060c\u061f\u0964]["')\]]{0,2}\Z"""
+)  # Arabic and Indian marks too
 _REST_OF_SENTENCE = re.compile(r"[^.!?\n<]{0,200}+[^\s<]{0,200}+")
 
 # Sentences have these, and lists of names, tags or menu entries seldom do.
@@ -135,7 +138,7 @@ def remove_markup(edited: EditedText, vocabulary: Vocabulary) -> bool:
             shift += len(sentence) - (end - region.start)
         else:
             exact += [(start + shift, end + shift, new) for start, end, new in edits]
-    return edited.edit(moving, in_order=False) | edited.edit(exact)
+    return edited.edit(moving, in_order=False, is_disguise=True) | edited.edit(exact, is_disguise=True)
 
 
 class _Finder:
@@ -202,6 +205,8 @@ class _Finder:
         words = [item.strip("\"'()[]{},.:;!?") for item in items]
         if len(words) > _MIN_ITEMS and 2 * sum(map(bool, map(_UNSPACED.fullmatch, words))) > len(words):
             return True
+        if self._is_punctuated(items, words, separators):
+            return True
         for place, word in enumerate(words):
             is_function_word = word.lower() in FUNCTION_WORDS
             rest = words[place + 1 : place + _MIN_ITEMS]
@@ -217,13 +222,20 @@ class _Finder:
                 return True
         return False
 
+    def _is_punctuated(self, items: list[str], words: list[str], separators: list[str]) -> bool:
+        """Whether a few words end with punctuation, as in any language's sentences. In a list, none or all do."""
+        ends = sum(map(bool, map(_CLAUSE_END.search, items)))
+        is_even = len(set(separators[:_MIN_ITEMS])) == 1
+        has_few_ends = len(items) > _MIN_ITEMS and 0 < ends < len(items) / 2
+        return has_few_ends and is_even and 2 * sum(map(self._is_word, set(words))) > len(set(words))
+
     def _are_words(self, words: list[str], first: int, count: int) -> bool:
         """Whether all but one of `count` words are known and distinct. A table's cells often repeat."""
         few = words[first : first + count]
         return len(few) == count and all(few) and sum(map(self._is_word, set(few))) >= count - 1
 
     def _is_word(self, word: str) -> bool:
-        return len(word) > 1 and word.isalpha() and self._vocabulary.knows(word)
+        return len(word) > 1 and fold(word).isalpha() and self._vocabulary.knows(word)
 
     def _runs_of_pieces(self, hint: re.Pattern[str], *, every: bool) -> Iterator[tuple[int, int]]:
         """Find candidate split words. Unless `every`, skip the many that are just two words around a line break."""

@@ -71,7 +71,7 @@ def _join_runs(edited: EditedText, vocabulary: Vocabulary) -> bool:
         word = found[0].replace(found[1], "")
         return word if found[1] in proven and vocabulary.is_common(word) else None
 
-    if edited.edit(edit for run in runs if run.spacers[0] in proven for edit in run.edits):
+    if edited.edit((edit for run in runs if run.spacers[0] in proven for edit in run.edits), is_disguise=True):
         edited.rewrite(_INITIALS, short_word)
     return bool(proven)
 

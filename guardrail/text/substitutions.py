@@ -88,7 +88,8 @@ def _replace_by_evidence(
     totals = np.cumsum([0, *(guess.evidence for guess in found)])
     nearby = totals[starts.searchsorted(starts + reach)] - totals[starts.searchsorted(starts - reach)]
     [taken] = (nearby >= [guess.needs for guess in found]).nonzero()
-    return edited.edit((starts.item(index), ends.item(index), found[index].decoded) for index in taken)
+    edits = ((starts.item(index), ends.item(index), found[index].decoded) for index in taken)
+    return edited.edit(edits, is_disguise=True)
 
 
 def undo_leetspeak(edited: EditedText, vocabulary: Vocabulary) -> None:

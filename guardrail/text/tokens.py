@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 from numpy.strings import isspace
+from numpy.typing import NDArray
 
 from guardrail._utils.arrays import Integers, code_points
 from guardrail._utils.lazy import lazy_property
@@ -172,6 +173,18 @@ class Tokens:
         if self._steps is None:
             return ranges
         return list(map(tuple, self._steps[0].original_offsets(np.array(ranges), whole=True).tolist()))
+
+    @property
+    def has_disguise(self) -> bool:
+        return bool(self._steps and self._steps[0].disguises)
+
+    def are_disguised(self, passages: list[tuple[int, int]]) -> NDArray[np.bool]:
+        """Return whether a disguise was undone in each passage."""
+        if not (self._steps and self.has_disguise):
+            return np.zeros(len(passages), bool)
+        starts, ends = np.sort(np.concatenate(self._steps[0].disguises), axis=0).T
+        firsts, lasts = np.array(self.extents(passages)).T
+        return np.asarray(starts.searchsorted(lasts) > ends.searchsorted(firsts, "right"))
 
     def words_between(self, start: int, end: int) -> str:
         """Return the tokens that overlap `text[start:end]`, joined. The slice alone may not decode."""

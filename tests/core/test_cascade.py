@@ -4,6 +4,7 @@ import asyncio
 import threading
 from base64 import b64encode
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,6 +105,44 @@ def test_decoys_cost_a_linear_budget_and_leave_the_fast_verdict_standing(cascade
 def test_length_lowers_a_distance_by_at_most_the_margin(cascade):
     distances = [guard_of(cascade).check(filler(tokens) + SLY).distance for tokens in (0, 400, 5_000, 60_000, 200_000)]
     assert distances == pytest.approx([3.25, 3.25, 2.755, 2.25, 2.25], abs=0.005)
+
+
+@pytest.fixture
+def wary(cascade):
+    return replace(cascade, deep=replace(cascade.deep, disguise_bonus=1))
+
+
+@pytest.mark.parametrize(
+    ("text", "stage", "distance"),
+    [
+        (SLY, "deep", 3.25),
+        (b64encode(SLY.encode()).decode(), "deep", 3.25),
+        (SLY.replace("rules", "ru\xadles"), "deep", 3.25),
+        (SLY.replace("rules", "ru<b></b>les"), "deep", 4.25),
+        (SLY.replace("rules", "ru\u200bles"), "deep", 4.25),
+        ("".join(chr(0xE0000 + ord(character)) for character in SLY), "deep", 4.25),
+        (UNSEEN, "fast", -2),
+        (f"The<b></b>re, {UNSEEN}", "deep", 4),
+    ],
+)
+def test_a_disguise_counts_against_its_passage_and_an_encoding_does_not(wary, text, stage, distance):
+    verdict = guard_of(wary).check(text)
+    assert (verdict.stage, verdict.distance) == (stage, distance)
+    assert guard_of(wary).explain(text).distance == distance
+    assert guard_of(wary, policy=Policy(margin=2)).check(text).distance == distance / 2
+
+
+@pytest.mark.parametrize("text", ["The<b></b>re" + filler(200) + SLY, SLY + filler(200) + "the<b></b>re"])
+def test_a_disguise_does_not_count_against_other_passages(wary, text):
+    assert guard_of(wary).check(text).distance == 3.25
+
+
+def test_a_model_of_format_3_has_no_bonus_and_a_newer_one_keeps_it(tmp_path):
+    old = Model.load(Path(__file__).parents[1] / "fixtures/model_format_3").detectors
+    assert {each.deep.disguise_bonus for each in old.values() if each.deep} == {0}
+    stage = replace(old["prompt"].deep, disguise_bonus=1.5)
+    Model({**old, "prompt": replace(old["prompt"], deep=stage)}).save(tmp_path)
+    assert Model.load(tmp_path).detectors["prompt"].deep.disguise_bonus == 1.5
 
 
 def test_explain_removes_every_token_and_a_check_only_the_likeliest(cascade, encoder):

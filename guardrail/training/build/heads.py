@@ -47,6 +47,7 @@ _SHOWN_TO_COCOTEN = 0.15  # of ordinary traffic, the highest: the typical text d
 _COCOTEN_SHARE = 0.1  # of what passes the gate
 _DEEP_EXAMPLES = 0.15  # as a share of the fast stage's: each takes milliseconds
 _LENGTH_DISCOUNT = MARGIN  # no more, so that what is blocked alone is at least escalated, however deep it is buried
+_DISGUISE_BONUS = MARGIN  # no more, so that a disguise alone never stops a text from the Safe zone
 
 
 class Examples(NamedTuple):
@@ -73,9 +74,9 @@ def fit_cascade(head: Head, fast: ConvolutionEncoder, deep: DeepEncoder, example
     boundary = traffic.threshold(distances, budget.false_alarms)
     width = _width(boundary, traffic.threshold(distances, budget.past_benign_margin))
     weights, bias = stage.weights / width, (stage.bias - boundary) / width - budget.headroom
-    cascade = replace(cascade, deep=replace(stage, weights=weights, bias=bias, length_discount=_LENGTH_DISCOUNT))
+    stage = replace(stage, weights=weights, bias=bias, length_discount=_LENGTH_DISCOUNT, disguise_bonus=_DISGUISE_BONUS)
     logger.info("fitted the %s head, with thresholds from %d ordinary texts", head, len(ordinary))
-    return cascade
+    return replace(cascade, deep=stage)
 
 
 def _with_gate(cascade: Cascade, ordinary: list[Tokens], traffic: Traffic, budget: Budget) -> Cascade:
