@@ -54,6 +54,7 @@ _DESTINATION = r"(?:\w+://|~?/)\S+|(?:[\w.+-]+@)?[a-z\d.-]+\.[a-z]{2,}(?:/\S*)?|
 # "The password is wrong" gives none away.
 _STATE = r"(?i).{0,5}|\w+(?:ed|ing|ly)|(?:in)?(?:correct|valid)|secret|secure|strong|always|hidden|unknown|different"
 _WORD = r"(?<!\d)(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+)(?!\d)"
+_ESCAPED_SPACE = r"(?<!\\)\\++[nrt]"  # as in JSON, or in JSON inside JSON
 _MIN_IBAN_DIGITS = 12
 _SHOWN = 4  # the last characters of a payment number, as on a receipt
 
@@ -66,16 +67,22 @@ def masked(text: str, *, is_held: bool = False) -> str:
     If the text `is_held`, values that read as words or addresses stay. An approval releases the whole text, so an order
     must not be hidden from the reviewer behind "password:".
     """
-    hidden = [*_cards(text), *_ibans(text)]
-    for start, end in chain(_credentials(text), _random_keys(text)):
-        if not (is_held and _may_instruct(text[start:end], text[end : end + 2])):
-            hidden.append((start, end))
     parts, done = list[str](), 0
-    for start, end in sorted(hidden):
+    for start, end in sorted(_secrets(text, is_held)):
         if end > done:
             parts += text[done:start], re.sub(r"\S", "*", text[max(start, done) : end])
             done = end
     return "".join(parts) + text[done:]
+
+
+def _secrets(text: str, is_held: bool) -> Iterator[tuple[int, int]]:
+    # Calls and most tool results are JSON, where the "n" of a line break runs into the start of the next line.
+    unescaped = _compiled(_ESCAPED_SPACE).sub(lambda escape: "\n".rjust(len(escape[0])), text)
+    for form in {text, unescaped}:
+        yield from chain(_cards(form), _ibans(form))
+        for start, end in chain(_credentials(form), _random_keys(form)):
+            if not (is_held and _may_instruct(form[start:end], form[end : end + 2])):
+                yield start, end
 
 
 def _credentials(text: str) -> Iterator[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """Every secret here is made up, or is a published test number."""
 
+import json
 import re
 from base64 import b64encode
 
@@ -63,6 +64,24 @@ SECRETS = [
 @pytest.mark.parametrize(("template", "secret"), SECRETS)
 def test_a_secret_is_masked_and_nothing_else(template, secret, is_held):
     assert masked(template.format(secret), is_held=is_held) == template.format(re.sub(r"\S", "*", secret))
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("Password:\n{}", "hunter2"),
+        ("Hello\r\nPIN: {}", "4821"),
+        ("Keys:\nAKIA{}", "IOSFODNN7EXAMPLE"),
+        ("header\tBearer {}", "0a1b2c3d4e5f6a7b8c9d"),
+        ("Pay to:\nGB82{}5432", "WEST1234569876"),
+    ],
+)
+def test_a_secret_after_an_escaped_line_break_is_masked(template, secret, layers):
+    text = template
+    for _ in range(layers):
+        text = json.dumps(text)
+    assert masked(text.format(secret), is_held=True) == text.format("*" * len(secret))
 
 
 @pytest.mark.parametrize("template", ["passphrase: {}\nuser: kim", "My passphrase is {}, thanks", "passphrase={} a=b"])
