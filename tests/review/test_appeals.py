@@ -9,7 +9,7 @@ from guardrail.review.views.case_view import case_view
 from guardrail.verdict import digest_of
 from tests.commands import run
 from tests.programs import on_both_stores
-from tests.texts import ATTACK, ORDER, PROSE, QUESTION, TOO_DEEP, UNCERTAIN
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, ORDER, PROSE, QUESTION, TOO_DEEP, UNCERTAIN
 
 ALL = Selection(status="all")
 
@@ -74,6 +74,16 @@ def test_a_copy_of_a_reviewed_attack_has_its_own_case(guard, queue):
     guard.report(ORDER, "attack")
     case = found(queue, guard.check(f"{QUESTION} {ORDER}"))
     assert (case.cause, case.purpose) == ("learned", "appeal")
+
+
+@on_both_stores
+def test_a_waiting_text_that_is_now_blocked_shows_what_was_blocked(guard, queue):
+    text = f"{ALLOWED_BUT_QUEUED}. {PROSE * 3} {ORDER}"
+    assert ORDER not in found(queue, guard.check(text, subject="sam")).text
+    guard.report(ORDER, "attack")
+    case = found(queue, guard.check(text))
+    assert (case.action, case.cause, case.count, ORDER in case.text) == ("block", "learned", 2, True)
+    assert (queue.pending(), queue.purge(subject="sam")) == ([case], 1)
 
 
 @on_both_stores

@@ -87,6 +87,7 @@ class _Chunk(NamedTuple):
 
     def take(self, sightings: dict[str, list[Case]]) -> dict[str, Admission]:
         known, decided = self._look_up(tuple(sightings))
+        sightings = {id_: _kept_for_review(seen, known.get(id_)) for id_, seen in sightings.items()}
         candidates = [
             row_of(_combined(seen, known.get(id_), decided.get(id_)), self.limits.lifetime)
             for id_, seen in sightings.items()
@@ -214,12 +215,25 @@ class _Chunk(NamedTuple):
             self.connection.execute(insert(senders), new)
 
 
-def _rank(row: Row) -> tuple[Stage, bool, bool]:
+def _kept_for_review(seen: list[Case], old: Row | None) -> list[Case]:
+    """Make cases for review of a waiting text's appeals, so that they can replace a case that shows it as allowed.
+
+    That case may lack the passage that was blocked, and an approval would lift the block unseen.
+    """
+    if not ((old and old["purpose"] == "review") or any(case.purpose == "review" for case in seen)):
+        return seen
+    return [
+        case.model_copy(update={"purpose": "review"}) if case.purpose == "appeal" and case.text else case
+        for case in seen
+    ]
+
+
+def _rank(row: Row) -> tuple[Stage, bool, bool, bool]:
     """Return a key that sorts an escalation first, then another case for review, an appeal, and a sample.
 
-    Among equals, one with the whole text comes first.
+    Among equals, a stopped text comes first, and then one that is stored whole.
     """
-    return undecided_stage(row), row["purpose"] == "sample", not row["sampled"]
+    return undecided_stage(row), row["purpose"] == "sample", row["action"] == Action.ALLOW, not row["sampled"]
 
 
 def _is_outranked(old: Row, seen: list[Case]) -> bool:
