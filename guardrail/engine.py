@@ -199,6 +199,8 @@ class Engine:
         self._detectors: dict[Scoring, Detector] = {}
         self._matchers: dict[Scoring, learning.ExampleMatcher] = {}
         self._findings = LRUCache[tuple[Scoring, str], Finding](_CACHED_FINDINGS)
+        # By digest, channel and scope, the texts that monitor mode has flagged and let through.
+        self._reported = LRUCache[tuple[str, Channel, str | None], bool](_CACHED_FINDINGS)
         self._sampler = Sampler()
         self.policy_problem = None
         if policy.model != self.policy.model:
@@ -265,7 +267,8 @@ class Engine:
         if (finding := self._findings.get((settings.scoring, digest))) is None or len(text) > settings.max_characters:
             return False
         # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
-        if settings.mode != "enforce" and channel in (Channel.USER, Channel.TOOL):
+        is_message = channel in (Channel.USER, Channel.TOOL)
+        if settings.mode == "monitor" and is_message and self._reported.get((digest, channel, scope)):
             return True
         # A shortcut for most texts: the policy allows them outright, and no reviewer's decision could change that.
         is_safe = finding.distance <= 0 and finding.zone is Zone.SAFE
@@ -517,6 +520,8 @@ class Engine:
         )
         if not request.record:
             return verdict
+        if verdict.action is not action:
+            self._reported.put((request.digest, request.channel, scope), True)
         if verdict.noteworthy and verdict_logger.hasHandlers():
             summary = action if verdict.action is action else f"would {action}"
             details = verdict.channel, cause, verdict.zone, verdict.digest, verdict.case_id

@@ -43,6 +43,14 @@ def test_each_tenant_gets_its_own_action_and_inherits_the_rest(policy):
     assert orders == [True, False]
 
 
+def test_a_monitored_tenants_history_is_reported_once_whoever_else_has_sent_it(policy, queue):
+    guard = Guard(policy=policy, queue=queue)
+    history = conversation(UNCERTAIN, "No mail.")
+    for scope in ("other", "trial", "trial"):
+        guard.check_messages(history, scope=scope)
+    assert {(case.scope, case.count) for case in queue.pending()} == {("other", 1), ("trial", 1)}
+
+
 def test_a_tenants_setting_outranks_the_shared_one_of_its_level():
     def rules(first):
         return {"channels": {"tool": Rule(margin=first + 2)}, "sources": {"mail": Rule(margin=first + 4)}}
