@@ -76,6 +76,8 @@ class Scored(NamedTuple):
     distances: tuple[float, ...]
     """D(x), then the lowest and the highest D(z,x). Empty for a text that is blocked unread."""
     cocoten_score: float
+    scope: str | None = None
+    """The tenant whose policy applies to it."""
 
 
 @dataclass
@@ -148,10 +150,10 @@ class Sample:
         texts = sorted(
             (row.text for row in rows if HEADS[Channel(row.channel)] == settings.scoring.head), key=digest_of
         )
-        return [_measure(text, channel, source, settings, self.model) for text in texts[:_BUILT_IN_ATTACKS]]
+        return [_measure(text, channel, source, self.scope, settings, self.model) for text in texts[:_BUILT_IN_ATTACKS]]
 
     def _with_boundary(self, boundary: float, policy: Policy) -> Policy:
-        places = {(each.channel, each.source, self.scope) for each in self.ordinary}
+        places = {(each.channel, each.source, each.scope) for each in self.ordinary}
         threshold = max(
             self.model.detectors[policy.settings_for(*place).scoring.head].cocoten_threshold for place in places
         )
@@ -182,7 +184,7 @@ class Sample:
         return policy if self.scope is None else policy.scopes.get(self.scope, ScopePolicy())
 
     def _load(self, measurements: list[Scored], policy: Policy) -> Load:
-        return _load(measurements, policy, self.model, self.scope)
+        return _load(measurements, policy, self.model)
 
     @property
     def _table(self) -> str:
@@ -199,17 +201,18 @@ def read_samples(
 ) -> list[Sample]:
     """Score the examples, and group them by channel or by source. Any that is not labelled an attack is ordinary.
 
-    With a `scope`, the rules will be that tenant's own.
+    With a `scope`, the rules will be that tenant's own. Otherwise each text is judged by its own tenant's policy.
     """
     samples: dict[tuple[bool, str], Sample] = {}
-    settings_for, named = cache(partial(policy.settings_for, scope=scope)), policy.named_sources
+    settings_for, named = cache(policy.settings_for), policy.named_sources
     for example in examples:
         channel = example.channel or default
         source = example.source if by_source or example.source in named else None
         group = source if by_source and source else channel
         sample = samples.setdefault((group is source, group), Sample(group, model, scope=scope))
         measurements = sample.attacks if example.label is Label.ATTACK else sample.ordinary
-        measurements.append(_measure(example.text, channel, source, settings_for(channel, source), model))
+        place = channel, source, example.scope if scope is None else scope
+        measurements.append(_measure(example.text, *place, settings_for(*place), model))
     if not any(sample.ordinary for sample in samples.values()):
         raise ValueError("there is no ordinary text to calibrate on: no row is benign or unlabelled")
     # Channels come first, as a source inherits from its channel's rule.
@@ -221,8 +224,10 @@ def _first(candidates: list[float], passes: Callable[[float], bool]) -> int:
     return bisect_left(candidates, True, key=passes)
 
 
-def _measure(text: str, channel: Channel, source: str | None, settings: Settings, model: Model[Detector]) -> Scored:
-    unread = Scored(channel, source, (), 0)
+def _measure(
+    text: str, channel: Channel, source: str | None, scope: str | None, settings: Settings, model: Model[Detector]
+) -> Scored:
+    unread = Scored(channel, source, (), 0, scope)
     if len(text) > settings.max_characters:
         return unread
     detector = model.detectors[settings.scoring.head]
@@ -230,14 +235,14 @@ def _measure(text: str, channel: Channel, source: str | None, settings: Settings
         tokens = detector.tokens(text)
     except TooDeeplyEncodedError:
         return unread
-    return Scored(channel, source, *detector.measure(tokens))
+    return Scored(channel, source, *detector.measure(tokens), scope)
 
 
-def _load(measurements: list[Scored], policy: Policy, model: Model[Detector], scope: str | None) -> Load:
+def _load(measurements: list[Scored], policy: Policy, model: Model[Detector]) -> Load:
     """Count the texts that a guard with this policy would flag and queue, without scoring them again."""
     settings_for, flagged, queued = cache(policy.settings_for), 0, 0
     for each in measurements:
-        settings = settings_for(each.channel, each.source, scope)
+        settings = settings_for(each.channel, each.source, each.scope)
         if settings.mode == "skip":
             continue
         if not each.distances:

@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from guardrail import Guard, Limits, Policy, ReviewQueue, Rule, Selection
 from tests.commands import run
 from tests.programs import on_both_stores
-from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, PROSE, QUESTION, UNCERTAIN
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
 
 SAMPLE, EVERYTHING = Selection(sampled=True), Policy(sample=1)
 
@@ -84,3 +85,15 @@ def test_calibrating_on_one_tenants_sample_writes_that_tenants_rule(queue, locat
     assert run(*command, "--scope", "acme", "--channel", "user", "--force").exit_code == 0
     calibrated = Guard(policy="policy.toml", queue=None)
     assert [calibrated.check(UNCERTAIN, scope=scope).allowed for scope in ("acme", "other")] == [True, False]
+
+
+@pytest.mark.parametrize("rule", ["may_give_orders = true", 'mode = "skip"'])
+def test_calibrating_on_all_scopes_applies_each_tenants_rules_to_its_texts(queue, location, rule):
+    guard = Guard(policy=Policy(mode="monitor", sample=1), queue=queue)
+    guard.check_many([f"{ORDER} {number}" for number in range(20)], "tool", source="notes", scope="acme")
+    guard.check_many([f"{PROSE} {number}" for number in range(80)], "tool", scope="other")
+    queue.flush()
+    Path("policy.toml").write_text(f"scopes.acme.sources.notes.{rule}")
+    files = "--queue", location, "--policy", "policy.toml", "-o", "policy.toml"
+    assert run("calibrate", "--from-sample", "--all-scopes", "--false-alarms", "5%", *files).exit_code == 0
+    assert not Guard(policy="policy.toml", queue=None).check(ORDER, "tool", scope="other").allowed
