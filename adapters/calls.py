@@ -113,7 +113,8 @@ class CallGate:
             f'conversation; outside a graph with "messages", pass {{"configurable": {{"{MESSAGES_KEY}": messages}}}}'
         )
         policy, scope = self._screening.guard.policy, self._screening.caller.scope
-        if policy.settings_for(Channel.TOOL, self._call.name, scope).mode != "monitor":
+        # A rule that skips the tool's results hides the tenant's mode, which still applies to its calls.
+        if "monitor" not in (policy.mode_for(scope), policy.settings_for(Channel.TOOL, self._call.name, scope).mode):
             raise ValueError(problem)
         logger.warning("%s", problem)
         return False

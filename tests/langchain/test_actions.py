@@ -223,6 +223,12 @@ def test_outside_a_graph_a_tool_is_given_the_conversation(guard, tools, sent, in
     assert (invoke(send, {"to": KIM}, config), sent) == ("Sent.", [KIM])
 
 
+@pytest.mark.parametrize("mode", [None, "skip"])
+def test_in_monitor_mode_a_tool_runs_without_the_conversation(tools, mode):
+    guard = Guard(policy=Policy(mode="monitor", sources={"send": Rule(acts=True, mode=mode)}), queue=None)
+    assert guarded(tools[1], guard=guard).invoke({"to": AUDIT}) == "Sent."
+
+
 def test_injected_state_is_not_taken_for_the_models_arguments(guard):
     @tool
     def send(to: str, state: Annotated[dict, InjectedState]) -> str:
