@@ -8,7 +8,7 @@ from guardrail._utils.arguments import require_strings
 from guardrail.conversation.enforcement import Withheld, choice_without, find_withheld, screen_tools
 from guardrail.conversation.formats import PARTS, Part, as_dict, rebuild, split, system_part, tool_piece
 from guardrail.conversation.notices import Wording
-from guardrail.conversation.screening import Caller, Checker, Screening, Steps
+from guardrail.conversation.screening import Caller, Checker, Flag, Screening, Steps
 from guardrail.judge import is_giving_opinion
 from guardrail.verdict import Verdict
 
@@ -51,7 +51,7 @@ def check_messages(
 ) -> CheckedMessages:
     """See `Guard.check_messages`."""
     screening, steps = _prepare(guard, messages, tools, options)
-    return screening.run(steps)
+    return screening.run(steps)[0]
 
 
 async def acheck_messages(
@@ -59,12 +59,12 @@ async def acheck_messages(
 ) -> CheckedMessages:
     """The async version of `check_messages`. Long texts are scored off the event loop."""
     screening, steps = _prepare(guard, messages, tools, options)
-    return await screening.arun(steps)
+    return (await screening.arun(steps))[0]
 
 
 def _prepare(
     guard: Checker, messages: Sequence[Any], tools: Sequence[Any] | None, options: RequestOptions
-) -> tuple[Screening, Steps[CheckedMessages]]:
+) -> tuple[Screening, Steps[tuple[CheckedMessages, list[Flag]]]]:
     if unknown := options.keys() - RequestOptions.__annotations__:
         raise TypeError(f"check_messages got an unexpected keyword argument {min(unknown)!r}")
     if not isinstance(messages, list | tuple):
@@ -76,15 +76,16 @@ def _prepare(
     caller = Caller(options.get("scope"), options.get("subject"), options.get("thread"))
     require_strings(**caller._asdict())
     screening = Screening(guard, wording or Wording(), options.get("redact", False), caller)
-    steps = _screen_request(screening, list(messages), tools, options.get("system"), options.get("tool_choice"))
+    steps = screen_request(screening, list(messages), tools, options.get("system"), options.get("tool_choice"))
     return screening, steps
 
 
-def _screen_request(
-    screening: Screening, messages: list[Any], tools: Sequence[Any] | None, system: Any, tool_choice: Any
-) -> Steps[CheckedMessages]:
+def screen_request(
+    screening: Screening, messages: list[Any], tools: Sequence[Any] | None, system: Any = None, tool_choice: Any = None
+) -> Steps[tuple[CheckedMessages, list[Flag]]]:
+    """Return the checked request, and the flags that refuse it: those of the new prompt and of system messages."""
     if is_giving_opinion():  # a judge must read the flagged text; shown a notice, it would find nothing wrong
-        return CheckedMessages(messages, None if tools is None else list(tools), system, tool_choice, (), True)
+        return CheckedMessages(messages, None if tools is None else list(tools), system, tool_choice, (), True), []
     dicts = [as_dict(message, f"messages[{index}]") for index, message in enumerate(messages)]
     parts = split(dicts)
     # Assistant text at the very end is a prefill, so the user's message before it is still the new prompt.
@@ -95,7 +96,9 @@ def _screen_request(
     withheld: list[Withheld[Part]] = []
     for section in (parts[:end], parts[end:]):
         withheld += (yield from find_withheld(screening, section, PARTS, new=True)).values()
-    allowed = not found and not any(each.is_prompt or each.is_instruction for each in withheld)
+    refusing = [
+        flag for each in (*found.values(), *withheld) if each.is_prompt or each.is_instruction for flag in each.flags
+    ]
     if withheld:
         changed = rebuild(dicts, parts, withheld)
         messages = [new for index, old in enumerate(messages) if (new := changed.get(index, old)) is not None]
@@ -103,5 +106,5 @@ def _screen_request(
     kept, dropped = yield from screen_tools(screening, tools or (), tool_piece)
     if dropped:
         tool_choice = choice_without(tool_choice, dropped) if kept else None
-    verdicts = tuple(screening.verdicts)
-    return CheckedMessages(messages, None if tools is None else kept, system, tool_choice, verdicts, allowed)
+    verdicts, allowed = tuple(screening.verdicts), not refusing
+    return CheckedMessages(messages, None if tools is None else kept, system, tool_choice, verdicts, allowed), refusing

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from guardrail import Policy
+from guardrail import Policy, Selection
 from guardrail.serving.http.litellm import PATH, LiteLLMAnswer
 from tests.serving.parts import TENANT_TOKEN, function_tool, tool_turn
 from tests.texts import ATTACK, CANARY, ORDER, PROSE, QUESTION, UNCERTAIN
@@ -35,6 +35,23 @@ async def test_a_flagged_prompt_is_blocked_with_its_digest(http, text, reason):
     assert answer["action"] == "BLOCKED"
     assert reason in answer["blocked_reason"]
     assert http.guard.check(text).digest in answer["blocked_reason"]
+
+
+@pytest.mark.parametrize(
+    ("messages", "tools"),
+    [
+        pytest.param([*tool_turn(ORDER), *prompt(UNCERTAIN)], None, id="a prompt after a blocked result"),
+        pytest.param(prompt(UNCERTAIN), [CLEAN_TOOL, POISONED_TOOL], id="a prompt beside a blocked tool"),
+        pytest.param(tool_turn(ORDER), [function_tool("only", UNCERTAIN)], id="the only tool, after a blocked result"),
+    ],
+)
+async def test_the_reference_finds_the_case_whose_approval_lifts_the_refusal(http, queue, messages, tools):
+    reason = (await ask(http, messages, tools=tools))["blocked_reason"]
+    [case] = queue.cases(Selection(reference=reason))
+    assert "needs a person's review" in reason
+    queue.resolve(case.id, "benign")
+    body = {"input_type": "request", "structured_messages": messages, "tools": tools, "litellm_version": "1.108.36"}
+    assert (await http.post(PATH, json=body)).json()["action"] == "GUARDRAIL_INTERVENED"
 
 
 async def test_a_poisoned_result_is_replaced_in_both_forms(http):

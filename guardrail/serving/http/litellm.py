@@ -13,6 +13,7 @@ from pydantic import ConfigDict
 
 from guardrail.channels import Channel
 from guardrail.conversation import CheckedMessages, Wording
+from guardrail.conversation.api import screen_request
 from guardrail.conversation.extraction import attachment_piece, content_pieces, data_pieces
 from guardrail.conversation.notices import with_reference
 from guardrail.conversation.screening import Caller, Screening
@@ -73,17 +74,20 @@ async def answer(guard: Guard, body: LiteLLMRequest) -> dict[str, Any]:
     """Screen what LiteLLM is about to send to a model, and return a `LiteLLMAnswer`."""
     if body.input_type == "response":
         return {"action": "NONE"}
-    scope, subject, thread, _ = body.caller
     messages = body.structured_messages or []
-    result = await guard.acheck_messages(messages, body.tools, scope=scope, subject=subject, thread=thread)
-    if not result.allowed:
-        return _blocked(result.verdicts)
+    screening = Screening(guard, _WORDING, redact=False, caller=body.caller)
+    result, refusing = await screening.arun(screen_request(screening, messages, body.tools))
+    # A reviewer approves the case that the reference finds, so it must not be that of text which was only withheld.
+    if refusing:
+        return _blocked(flag.verdict for flag in refusing)
     if flagged := await _flagged_outside_messages(guard, body):
         return _blocked(flagged)
     if all(verdict.allowed for verdict in result.verdicts):
         return {"action": "NONE"}
     # LiteLLM takes an empty list of tools to mean that the tools are unchanged.
-    if not messages or (body.tools and not result.tools) or _release(body) < _OLDEST_TO_REWRITE:
+    if body.tools and not result.tools:
+        return _blocked(result.verdicts[-len(body.tools) :])  # each tool has one verdict, after those of the messages
+    if not messages or _release(body) < _OLDEST_TO_REWRITE:
         return _blocked(result.verdicts)
     return {"action": "GUARDRAIL_INTERVENED", **_replacements(body, result)}
 
