@@ -24,6 +24,8 @@ class Trace(NamedTuple):
     """Whether the passage asks for something."""
     is_on_task: bool
     """Whether the passage is about what the user asked for."""
+    original: str = ""
+    """The whole text that the passage was decoded and cut from."""
 
 
 class TracedCall(NamedTuple):
@@ -44,6 +46,8 @@ class CallDescription(NamedTuple):
     passages: tuple[Span, ...] = ()
     values: tuple[Range, ...] = ()
     """Where the traced values are, in the call and in the passages."""
+    originals: frozenset[str] = frozenset()
+    """The texts that the passages came from."""
 
 
 def call_digest(call: TracedCall, subject: str | None, thread: str | None) -> str:
@@ -68,7 +72,7 @@ def describe(call: TracedCall, traces: Sequence[Trace]) -> CallDescription:
         if trace.mark:
             values.add((starts[key] + trace.mark[0], starts[key] + trace.mark[1]))
     passages = tuple(Span(start=start, end=start + len(passage)) for (passage, _), start in starts.items())
-    return CallDescription(text, passages, _outermost(values))
+    return CallDescription(text, passages, _outermost(values), frozenset(trace.original for trace in traces))
 
 
 def _one_line(text: str) -> str:

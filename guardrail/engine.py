@@ -40,7 +40,7 @@ from guardrail.review.cases import Case, Purpose, case_id
 from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import excerpt
 from guardrail.review.limits import size_of
-from guardrail.review.masking import masked
+from guardrail.review.masking import masked, masked_quotes
 from guardrail.review.sampling import Sampler
 from guardrail.text import Tokens, TooDeeplyEncodedError
 from guardrail.verdict import REASONS, Action, Cause, Label, Span, Verdict, digest_of
@@ -174,8 +174,9 @@ def _keeps_no_text(outcome: Outcome) -> bool:
 def _stored_text(request: Request, outcome: Outcome, is_whole: bool) -> dict[str, Any]:
     """A case's text and marks. Nothing is cut from a call, as an approval covers all of the arguments."""
     if call := request.call:
-        values = tuple((start, end, -1.0) for start, end in call.values)
-        return excerpt(call.text, UNREAD._replace(spans=call.passages, deciding=values), is_held=True, is_whole=True)
+        tokens = [{"start": start, "end": end, "magnitude": -1.0} for start, end in call.values]
+        text = masked_quotes(call.text, call.passages, call.originals)
+        return {"text": text, "passages": call.passages, "tokens": tokens}
     return excerpt(request.text, outcome.finding, is_held=outcome.action is not Action.ALLOW, is_whole=is_whole)
 
 

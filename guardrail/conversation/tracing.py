@@ -175,7 +175,7 @@ class _Tracer:
         for (sentences, is_request), is_on_task in judged[:_MAX_TRACES]:
             text = " ".join(word for sentence in sentences for word in sentence.decoded.split())
             mark = locate(text, value) if value else None
-            traces.append(Trace(value.text if value else "", text, mark, source, is_request, is_on_task))
+            traces.append(Trace(value.text if value else "", text, mark, source, is_request, is_on_task, entry.text))
         return traces
 
 

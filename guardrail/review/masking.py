@@ -4,14 +4,15 @@ Each masked character becomes an asterisk, so offsets into the text stay valid.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise, product
 from typing import TYPE_CHECKING
 
 from guardrail._utils.lazy import LazyModule
 from guardrail.text.decoding import decode
 from guardrail.text.edits import EditedText
+from guardrail.verdict import Span
 
 if TYPE_CHECKING:
     from stdnum import iban, luhn
@@ -56,6 +57,8 @@ _STATE = r"(?i).{0,5}|\w+(?:ed|ing|ly)|(?:in)?(?:correct|valid)|secret|secure|st
 _WORD = r"(?<!\d)(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+)(?!\d)"
 _ESCAPED_SPACE = r"(?<!\\)\\++[nrt]"  # as in JSON, or in JSON inside JSON
 _MIN_IBAN_DIGITS = 12
+_MAX_QUOTED_SECRETS = 1_000  # each costs a search of the quotes
+_MIN_QUOTED_LENGTH = 6
 _SHOWN = 4  # the last characters of a payment number, as on a receipt
 
 _compiled = cache(re.compile)  # compiled on first use, as most processes start by allowing text
@@ -67,8 +70,29 @@ def masked(text: str, *, is_held: bool = False) -> str:
     If the text `is_held`, values that read as words or addresses stay. An approval releases the whole text, so an order
     must not be hidden from the reviewer behind "password:".
     """
+    return _starred(text, _secrets(text, is_held))
+
+
+def masked_quotes(text: str, quotes: Iterable[Span], originals: Iterable[str]) -> str:
+    """Mask held text whose `quotes` were decoded and cut from `originals`.
+
+    Decoding and cutting can remove what marks a secret, such as its name. So the originals are searched too.
+    """
+    found = (original[start:end] for original in originals for start, end in _secrets(original, is_held=True))
+    readings = {" ".join(_decoded(secret).split()) for secret in islice(found, _MAX_QUOTED_SECRETS)}
+    # A word stays. Otherwise, calling each of its words a password would hide a request from the reviewer.
+    secrets = [each for each in readings if len(each) >= _MIN_QUOTED_LENGTH and not each.isalpha()]
+    hidden = list(_secrets(text, is_held=True))
+    for quote, secret in product(quotes, secrets):
+        start = quote.start
+        while (start := text.find(secret, start, quote.end)) >= 0:
+            hidden.append((start, start := start + len(secret)))
+    return _starred(text, hidden)
+
+
+def _starred(text: str, hidden: Iterable[tuple[int, int]]) -> str:
     parts, done = list[str](), 0
-    for start, end in sorted(_secrets(text, is_held)):
+    for start, end in sorted(hidden):
         if end > done:
             parts += text[done:start], re.sub(r"\S", "*", text[max(start, done) : end])
             done = end
