@@ -66,6 +66,12 @@ def test_a_waiting_excerpt_is_replaced_by_the_whole_text(guard, queue):
     assert (case.id, case.text, case.count, queue.count()) == (case_id, text, 2, 1)
 
 
+def test_a_text_that_was_once_withheld_is_not_marked_as_let_through(guard, queue):
+    guard.check(UNCERTAIN)
+    Guard(policy=Policy(mode="monitor", sample=1), queue=queue).check(UNCERTAIN)
+    assert [case.monitored for case in queue.cases(SAMPLE)] == [False]
+
+
 def test_it_is_listed_with_its_decided_cases(queue, location):
     verdicts = Guard(policy=EVERYTHING, queue=queue).check_many([QUESTION, ALLOWED_BUT_QUEUED])
     Guard(queue=queue).check(UNCERTAIN)

@@ -254,4 +254,6 @@ def _combined(seen: list[Case], old: Row | None, decision: Row | None) -> Case:
     changes["monitored"] = case.monitored and not any(map(_was_stopped, seen))
     if old:
         changes |= {"count": len(seen) + old["count"], "first_seen": old["first_seen"], "revision": old["revision"]}
+        if old["action"] != Action.ALLOW and not old["monitored"]:
+            changes["monitored"] = False
     return case.model_copy(update=changes | dict(decision or {}))
