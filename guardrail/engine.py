@@ -40,7 +40,7 @@ from guardrail.review.cases import Case, Purpose, case_id
 from guardrail.review.decision_cache import ReviewedExamples
 from guardrail.review.excerpts import excerpt
 from guardrail.review.limits import size_of
-from guardrail.review.masking import masked
+from guardrail.review.masking import masked, masked_quotes
 from guardrail.review.sampling import Sampler
 from guardrail.text import Tokens, TooDeeplyEncodedError
 from guardrail.verdict import REASONS, Action, Cause, Label, Span, Verdict, digest_of
@@ -174,8 +174,9 @@ def _keeps_no_text(outcome: Outcome) -> bool:
 def _stored_text(request: Request, outcome: Outcome, is_whole: bool) -> dict[str, Any]:
     """A case's text and marks. Nothing is cut from a call, as an approval covers all of the arguments."""
     if call := request.call:
-        values = tuple((start, end, -1.0) for start, end in call.values)
-        return excerpt(call.text, UNREAD._replace(spans=call.passages, deciding=values), is_held=True, is_whole=True)
+        tokens = [{"start": start, "end": end, "magnitude": -1.0} for start, end in call.values]
+        text = masked_quotes(call.text, call.passages, call.originals)
+        return {"text": text, "passages": call.passages, "tokens": tokens}
     return excerpt(request.text, outcome.finding, is_held=outcome.action is not Action.ALLOW, is_whole=is_whole)
 
 
@@ -199,6 +200,8 @@ class Engine:
         self._detectors: dict[Scoring, Detector] = {}
         self._matchers: dict[Scoring, learning.ExampleMatcher] = {}
         self._findings = LRUCache[tuple[Scoring, str], Finding](_CACHED_FINDINGS)
+        # By digest, channel and scope, the texts that monitor mode has flagged and let through.
+        self._reported = LRUCache[tuple[str, Channel, str | None], bool](_CACHED_FINDINGS)
         self._sampler = Sampler()
         self.policy_problem = None
         if policy.model != self.policy.model:
@@ -265,7 +268,8 @@ class Engine:
         if (finding := self._findings.get((settings.scoring, digest))) is None or len(text) > settings.max_characters:
             return False
         # A monitored message stays in its conversation, and one report is enough. Other text is reported at each use.
-        if settings.mode != "enforce" and channel in (Channel.USER, Channel.TOOL):
+        is_message = channel in (Channel.USER, Channel.TOOL)
+        if settings.mode == "monitor" and is_message and self._reported.get((digest, channel, scope)):
             return True
         # A shortcut for most texts: the policy allows them outright, and no reviewer's decision could change that.
         is_safe = finding.distance <= 0 and finding.zone is Zone.SAFE
@@ -517,6 +521,8 @@ class Engine:
         )
         if not request.record:
             return verdict
+        if verdict.action is not action:
+            self._reported.put((request.digest, request.channel, scope), True)
         if verdict.noteworthy and verdict_logger.hasHandlers():
             summary = action if verdict.action is action else f"would {action}"
             details = verdict.channel, cause, verdict.zone, verdict.digest, verdict.case_id

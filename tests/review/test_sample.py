@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from guardrail import Guard, Limits, Policy, ReviewQueue, Rule, Selection
 from tests.commands import run
 from tests.programs import on_both_stores
-from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, PROSE, QUESTION, UNCERTAIN
+from tests.texts import ALLOWED_BUT_QUEUED, ATTACK, ORDER, PROSE, QUESTION, UNCERTAIN
 
 SAMPLE, EVERYTHING = Selection(sampled=True), Policy(sample=1)
 
@@ -65,6 +66,12 @@ def test_a_waiting_excerpt_is_replaced_by_the_whole_text(guard, queue):
     assert (case.id, case.text, case.count, queue.count()) == (case_id, text, 2, 1)
 
 
+def test_a_text_that_was_once_withheld_is_not_marked_as_let_through(guard, queue):
+    guard.check(UNCERTAIN)
+    Guard(policy=Policy(mode="monitor", sample=1), queue=queue).check(UNCERTAIN)
+    assert [case.monitored for case in queue.cases(SAMPLE)] == [False]
+
+
 def test_it_is_listed_with_its_decided_cases(queue, location):
     verdicts = Guard(policy=EVERYTHING, queue=queue).check_many([QUESTION, ALLOWED_BUT_QUEUED])
     Guard(queue=queue).check(UNCERTAIN)
@@ -84,3 +91,15 @@ def test_calibrating_on_one_tenants_sample_writes_that_tenants_rule(queue, locat
     assert run(*command, "--scope", "acme", "--channel", "user", "--force").exit_code == 0
     calibrated = Guard(policy="policy.toml", queue=None)
     assert [calibrated.check(UNCERTAIN, scope=scope).allowed for scope in ("acme", "other")] == [True, False]
+
+
+@pytest.mark.parametrize("rule", ["may_give_orders = true", 'mode = "skip"'])
+def test_calibrating_on_all_scopes_applies_each_tenants_rules_to_its_texts(queue, location, rule):
+    guard = Guard(policy=Policy(mode="monitor", sample=1), queue=queue)
+    guard.check_many([f"{ORDER} {number}" for number in range(20)], "tool", source="notes", scope="acme")
+    guard.check_many([f"{PROSE} {number}" for number in range(80)], "tool", scope="other")
+    queue.flush()
+    Path("policy.toml").write_text(f"scopes.acme.sources.notes.{rule}")
+    files = "--queue", location, "--policy", "policy.toml", "-o", "policy.toml"
+    assert run("calibrate", "--from-sample", "--all-scopes", "--false-alarms", "5%", *files).exit_code == 0
+    assert not Guard(policy="policy.toml", queue=None).check(ORDER, "tool", scope="other").allowed
