@@ -50,6 +50,7 @@ class Transformer:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # no threads, so a fork is safe too
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL  # it is written fused
+        options.enable_mem_pattern = False  # it would plan and keep memory for each length of input
         session = onnxruntime.InferenceSession(self.files[GRAPH_FILE], options, ["CPUExecutionProvider"])
         session.disable_fallback()
         return session

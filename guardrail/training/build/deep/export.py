@@ -35,7 +35,8 @@ class _Graph:
 
     def add_and_norm(self, part: str, states: str, added: str) -> str:
         weight, bias = self.weights[f"{part}.weight"], self.weights[f"{part}.bias"]
-        return self.node("SkipLayerNormalization", states, added, weight, bias, epsilon=NORM_EPSILON, domain=_FUSED)
+        # In ONNX Runtime 1.32, the fused SkipLayerNormalization would take over a quarter of the whole time.
+        return self.node("LayerNormalization", self.node("Add", states, added), weight, bias, epsilon=NORM_EPSILON)
 
     def layer(self, layer: int, states: str) -> str:
         projections = (self.linear(f"{layer}.{part}", states) for part in ("query", "key", "value"))
