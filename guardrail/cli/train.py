@@ -72,7 +72,8 @@ def train(
             examples = (example._replace(label=example.label or Label.BENIGN) for example in examples)
         samples = finetune.sample_by_head(common.tracked(examples, "Reading"), Channel.USER, rules)
     else:
-        samples = finetune.sample_decisions(queue_input.QueueInput(queue, scope, unscoped, all_scopes).decided(), rules)
+        cases = queue_input.QueueInput(queue, scope, unscoped, all_scopes, channel=channel)
+        samples = finetune.sample_decisions(cases.decided(), rules)
     new, reports = finetune.fine_tune(
         old,
         samples,

@@ -157,6 +157,11 @@ def test_several_scopes_are_read_only_when_named_and_a_disputed_text_is_left_out
     assert f"from 0 attack and {benign} benign labels" in train(*arguments, *options).stdout
 
 
+def test_a_channel_narrows_the_decisions(queue):
+    result = train(*decide(queue, labelled(5)), "--channel", "instructions")
+    assert "no decided cases with no scope on the instructions channel" in result.stderr
+
+
 def test_decisions_whose_text_is_not_stored_teach_nothing():
     with ReviewQueue("digests.db", scrub=lambda _: "") as queue:
         assert "whose text is stored" in train(*decide(queue, labelled(5))).stderr
