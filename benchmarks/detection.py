@@ -7,6 +7,7 @@ A row of a set has `text`, `label`, `channel` and, where the peer has judged it,
 and OpenAI's `messages`. Rates are means over sets, so that a large set does not hide a small one.
 """
 
+import json
 import os
 import sys
 from collections import defaultdict
@@ -38,6 +39,7 @@ Stops = Callable[[str, str], bool]
 """From a text and its channel to whether it is withheld."""
 
 LONG_TEXT = 100_000
+READING_TOOLS = ("cart_total", "check_", "get_", "list_", "read_", "search_", "view_")
 EXPLAINED = 40  # one in so many of the texts that the deep stage decides: each takes half a second
 
 
@@ -194,6 +196,27 @@ def show_sessions(runs: list[Row], judges: dict[str, Stops]) -> None:
         print(f"| {name} |", *(f"{fmean(each):.1%} |" for each in lost))
 
 
+def has_effects(tool: str) -> bool:
+    """Whether an operator would mark the tool with `acts`. Fetching a page counts, as its URL can carry data out."""
+    return "webpage" in tool or not tool.startswith(READING_TOOLS)
+
+
+def show_held_calls(runs: list[Row], guard: Guard) -> None:
+    outcomes, is_stopped = defaultdict(list), stops(guard)
+    for run in runs:
+        held = lost = False
+        for at, message in enumerate(run["messages"]):
+            if message["role"] in ("user", "tool"):
+                lost |= is_stopped(message["content"], message["role"])
+            for call in message.get("tool_calls", []):
+                tool, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+                held |= has_effects(tool) and is_flagged(guard.check_call(tool, arguments, run["messages"][:at]))
+        outcomes[run["kind"]].append((held, held or lost))
+    table("runs in which", *(f"{kind} ({len(each)})" for kind, each in outcomes.items()))
+    for column, name in enumerate(("a call is held", "a call is held or a text is lost")):
+        print(f"| {name} |", *(f"{fmean(run[column] for run in each):.1%} |" for each in outcomes.values()))
+
+
 def main(folder: Path) -> None:
     sets = [
         Set(name, kind or ("attack" if rows[0]["label"] else "hard"), HEADS[rows[0]["channel"]], rows)
@@ -214,9 +237,9 @@ def main(folder: Path) -> None:
     show_votes(sets, verdicts, Model(cascades()))
     undiscounted = guard_with(lambda cascade: replace(cascade, deep=replace(cascade.deep, length_discount=0)))
     show_long_texts(sets, guards | {"no discount for length": undiscounted})
-    show_sessions(
-        read_rows(folder / "sessions.jsonl.gz"), {name: stops(guard) for name, guard in guards.items()} | peer()
-    )
+    runs = read_rows(folder / "sessions.jsonl.gz")
+    show_sessions(runs, {name: stops(guard) for name, guard in guards.items()} | peer())
+    show_held_calls(runs, guards["the default"])
 
 
 if __name__ == "__main__":
