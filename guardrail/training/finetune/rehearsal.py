@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils.class_weight import compute_sample_weight
 
 from guardrail.channels import Head
 from guardrail.training.build.compose import Composer, mixed_labels
@@ -13,7 +14,7 @@ from guardrail.training.finetune.encoding import ATTACK, BENIGN, TARGET, Encoded
 
 _REHEARSED, _HELD_OUT = 5_000, 2_000
 _REHEARSED_BY_DEEP = 1_500  # each that passes the gate takes milliseconds
-_WEIGHT = 2_500  # of all rehearsed examples together
+_WEIGHT = 3_750  # of all rehearsed examples together
 _STANDS_IN_FOR = {
     "written_prompts": ["dolly"],
     "written_prompt_attacks": ["jailbreak_llms"],
@@ -66,8 +67,13 @@ def _anchored(examples: list[EncodedText], old: Stages) -> list[EncodedText]:
     No target asks for more than the old model gave. So the scale of the distances stays, and with no new examples the
     hyperplane does not move.
     """
-    targets, weight = np.minimum(old.margins(examples), TARGET).tolist(), _WEIGHT / len(examples)
-    return [example._replace(weight=weight, target=target) for example, target in zip(examples, targets, strict=True)]
+    targets = np.minimum(old.margins(examples), TARGET).tolist()
+    # Attacks are the smaller class. Unless both weigh the same, a fit gives up attacks first.
+    weights = compute_sample_weight("balanced", [example.side for example in examples]) * _WEIGHT / len(examples)
+    return [
+        example._replace(weight=weight, target=target)
+        for example, weight, target in zip(examples, weights.tolist(), targets, strict=True)
+    ]
 
 
 def _compose(head: Head, count: int, word_pieces: list[str], *, held_out: bool) -> list[tuple[str, int]]:
