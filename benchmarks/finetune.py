@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from data import UNSCORED, Row, read_sets
+from deep_cache import cache_deep_vectors
 from typer.testing import CliRunner
 
 from guardrail import Guard, ReviewQueue
@@ -116,4 +117,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    cache_deep_vectors()
     main(Path(sys.argv[1]))

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 from data import UNSCORED, Row, read_sets
+from deep_cache import cache_deep_vectors
 
 from guardrail import Guard, Model, ReviewQueue, Selection
 from guardrail.review.examples import stored_examples
@@ -117,4 +118,5 @@ def main(folder: Path, picture: str | None = None) -> None:
 
 
 if __name__ == "__main__":
+    cache_deep_vectors()
     main(Path(sys.argv[1]), *sys.argv[2:])
