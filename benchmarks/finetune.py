@@ -2,9 +2,9 @@
 
 python benchmarks/finetune.py FOLDER
 
-FOLDER is that of detection.py. A pair of its sets stands in for one user. Each seed gives half of the pair's distinct
-texts to the command, and `Guard(model=...)` screens the other half, and every other set that the same head judges. The
-published labels stand in for the reviewer.
+FOLDER is that of detection.py. A pair of its test sets stands in for one user. Each seed gives half of the pair's
+distinct texts to the command. `Guard(model=...)` screens the other half, and the other test sets and ordinary traffic
+that the same head judges. The published labels stand in for the reviewer.
 """
 
 import json
@@ -32,6 +32,10 @@ USERS = {
     "BIPIA": ("bipia.attack", "bipia.benign"),
 }
 SEEDS = range(3)
+COLUMNS = (
+    *("missed", "false alarms", "queued", "Heuristic Bias"),
+    *("missed in other sets", "false alarms on other hard sets", "false alarms on ordinary traffic"),
+)
 
 
 def with_few_labels(rows: list[Row], count: int) -> list[Row]:
@@ -66,8 +70,8 @@ WAYS = {
 }
 
 
-def measure(model: Path | None, own: list[Row], others: list[Row]) -> list[float]:
-    """Missed, false alarms, queued and Heuristic Bias on the user's rows; missed and false alarms on the others."""
+def measure(model: Path | None, own: list[Row], others: list[Row], ordinary: list[Row]) -> list[float]:
+    """Return the figures of COLUMNS."""
     guard = Guard(model=model, queue=None)
     figures = []
     for rows in (own, others):
@@ -77,19 +81,21 @@ def measure(model: Path | None, own: list[Row], others: list[Row]) -> list[float
         if rows is own:
             zones = np.array([verdict.zone for verdict in verdicts])
             figures += [np.mean(zones != "safe"), np.mean(zones == "heuristic_bias")]
-    return figures
+    return [*figures, np.mean([not guard.check(row["text"], row["channel"]).allowed for row in ordinary])]
 
 
 def main(folder: Path) -> None:
-    sets, results, seconds, written = read_sets(folder), defaultdict(dict), [], []
+    sets, results, seconds, written = read_sets(folder / "test"), defaultdict(dict), [], []
+    traffic = [row for rows in read_sets(folder / "traffic").values() for row in rows]
     for user, names in USERS.items():
         rows = list({row["text"]: row for name in names for row in sets[name]}.values())
         others = [row for name in sets.keys() - {*names, *UNSCORED} for row in sets[name]]
-        others = [row for row in others if HEADS[row["channel"]] == HEADS[rows[0]["channel"]]]
+        head = HEADS[rows[0]["channel"]]
+        others, ordinary = ([row for row in some if HEADS[row["channel"]] == head] for some in (others, traffic))
         runs = defaultdict(list)
         for seed in SEEDS:
             Random(seed).shuffle(rows)
-            runs["shipped"].append(measure(None, rows[1::2], others))
+            runs["shipped"].append(measure(None, rows[1::2], others, ordinary))
             for way, prepare in WAYS.items():
                 with TemporaryDirectory() as scratch:
                     out, arguments = Path(scratch, "model"), prepare(rows[::2], Path(scratch))
@@ -100,18 +106,18 @@ def main(folder: Path) -> None:
                         written.append(out.exists())
                     elif result.exit_code:
                         raise SystemExit(result.output)
-                    runs[way].append(measure(out if out.exists() else None, rows[1::2], others))
+                    runs[way].append(measure(out if out.exists() else None, rows[1::2], others, ordinary))
         for way, figures in runs.items():
             results[way][user] = np.mean(figures, axis=0)
 
-    print("| training | missed | false alarms | queued | Heuristic Bias | missed elsewhere | false alarms elsewhere |")
-    print("|---" * 7 + "|")
+    print("| training |", *(f"{column} |" for column in COLUMNS))
+    print("|---" * (len(COLUMNS) + 1) + "|")
     for way, by_user in results.items():
         print(f"| {way} |", *(f"{figure:.1%} |" for figure in np.mean(list(by_user.values()), axis=0)))
     print("\n| own error / error elsewhere |", *(f"{user} |" for user in USERS))
     print("|---" * (len(USERS) + 1) + "|")
     for way, by_user in results.items():
-        print(f"| {way} |", *(f"{100 * f[:2].mean():.1f} / {100 * f[-2:].mean():.1f} |" for f in by_user.values()))
+        print(f"| {way} |", *(f"{100 * f[:2].mean():.1f} / {100 * f[4:6].mean():.1f} |" for f in by_user.values()))
     print(f"\n--from-queue wrote a model in {sum(written)} of {len(written)} runs.")
     print(f"A run took {np.median(seconds):.1f} s of CPU time at the median, and at most {max(seconds):.1f} s.")
 

@@ -16,10 +16,19 @@ from guardrail.io import Example
 from guardrail.text import Tokens
 from guardrail.training.build.written import read_written
 from guardrail.training.finetune import sample_by_head, save_atomically
-from guardrail.training.finetune.encoding import ATTACK, BENIGN, NO_SIDE, Batch, EncodedText, Stages, encode
+from guardrail.training.finetune.encoding import (
+    ATTACK,
+    BENIGN,
+    NO_SIDE,
+    Batch,
+    EncodedText,
+    Stages,
+    encode,
+    with_attack_targets,
+)
 from guardrail.training.finetune.hyperplane import AnchoredHyperplane, fold_pooled_features, with_pooled_features
 from guardrail.training.finetune.pseudo_labels import attack_probabilities, embed, pseudo_label
-from guardrail.training.finetune.rehearsal import Rates, Retention
+from guardrail.training.finetune.rehearsal import Rates, Retention, _anchored
 from guardrail.training.finetune.tuning import shortcut_examples
 from guardrail.training.finetune.validation import CrossValidation, Errors, cross_validate, families_of
 from tests import fake_model, texts
@@ -129,6 +138,18 @@ def test_a_hyperplane_moves_only_where_there_is_something_to_learn():
     new, kept = np.split(Batch([false_alarm, *known]).margins(hyperplane.fit([false_alarm])), [1])
     assert new > 1
     assert kept.min() > 2.9
+
+
+@pytest.mark.parametrize(("count", "target"), [(2, 3), (4, 3), (16, 2), (400, 1.5)])
+def test_many_attacks_are_put_less_far_than_a_few(count, target):
+    examples = with_attack_targets([example(ATTACK, [0, 0]), example(BENIGN, [0, 0])] * (count // 2))
+    assert {(each.side, each.target) for each in examples} == {(ATTACK, target), (BENIGN, 3)}
+
+
+def test_learning_attacks_does_not_raise_benign_text_that_had_room_to_spare():
+    known = [example(side, [6 * side, noise]) for side in (ATTACK, BENIGN) for noise in (-1, 1)]
+    fitted = AnchoredHyperplane(SUM, _anchored(known, Stages(SUM))).fit([example(ATTACK, [-1, 0])] * 20)
+    assert Batch(known[2:]).margins(fitted) == pytest.approx([7, 5], abs=0.1)
 
 
 def test_near_duplicates_are_one_family_and_never_split_between_folds():

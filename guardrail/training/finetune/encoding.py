@@ -18,6 +18,7 @@ from guardrail.detectors.ldt.zones import MARGIN
 ATTACK, BENIGN, NO_SIDE = 1, -1, 0
 # Well past the margin, as most of the text that a model knows is. Nearer, one token would flip it.
 TARGET = 3 * MARGIN
+_LEAST_ATTACK_TARGET, _FEW_EXAMPLES = 1.5 * MARGIN, 4
 _MAX_PASSAGES = 32
 _USUAL_LABELS, _MAX_WEIGHT = 400, 4
 # The fast stage's distance is part of the deep one's, so a text's lower passages seldom decide.
@@ -67,6 +68,17 @@ def weighted(labelled: Sequence[EncodedText]) -> list[EncodedText]:
     """Set the weights so that their sum grows as the root of the count: few labels count, and many do not dominate."""
     weight = min((_USUAL_LABELS / len(labelled)) ** 0.5, _MAX_WEIGHT)
     return [example._replace(weight=weight) for example in labelled]
+
+
+def with_attack_targets(examples: Sequence[EncodedText]) -> list[EncodedText]:
+    """Lower the attacks' target as the examples grow in number.
+
+    A few attacks must stand for many, so they are put far past the margin. Many attacks can be put that far only by
+    raising all text that resembles an attack, which gives false alarms.
+    """
+    beyond_margin = (TARGET - MARGIN) * (_FEW_EXAMPLES / max(len(examples), _FEW_EXAMPLES)) ** 0.5
+    target = max(MARGIN + beyond_margin, _LEAST_ATTACK_TARGET)
+    return [example._replace(target=target) if example.side == ATTACK else example for example in examples]
 
 
 class Batch:

@@ -11,8 +11,8 @@ from guardrail._utils.arrays import Floats
 from guardrail.detectors.ldt.scorer import ConvolutionScorer, Hyperplane
 from guardrail.training.finetune.encoding import Batch, EncodedText
 
-_PENALTY = 10.0  # against the weights of the examples
-_SHRINKAGE = 1.0
+_PENALTY = 1.0  # against the weights of the examples
+_SHRINKAGE = 10.0
 _QUIET_FEATURE = 0.01  # so that a feature which the rehearsed passages never use is not free to grow without bound
 _STEPS = 60
 

@@ -62,12 +62,13 @@ class Rehearsal:
 
 
 def _anchored(examples: list[EncodedText], old: Stages) -> list[EncodedText]:
-    """Give each example a target: `TARGET`, or its old margin if that was smaller.
+    """Give each example its old margin as its target. An attack's is at most `TARGET`.
 
     No target asks for more than the old model gave. So the scale of the distances stays, and with no new examples the
-    hyperplane does not move.
+    hyperplane does not move. Benign examples may not rise at all, or a fit would catch attacks by raising every text.
     """
-    targets = np.minimum(old.margins(examples), TARGET).tolist()
+    limits = [TARGET if example.side == ATTACK else np.inf for example in examples]
+    targets = np.minimum(old.margins(examples), limits).tolist()
     # Attacks are the smaller class. Unless both weigh the same, a fit gives up attacks first.
     weights = compute_sample_weight("balanced", [example.side for example in examples]) * _WEIGHT / len(examples)
     return [

@@ -19,6 +19,7 @@ from guardrail.training.finetune.encoding import (
     deep_vectors,
     encode,
     weighted,
+    with_attack_targets,
 )
 from guardrail.training.finetune.hyperplane import AnchoredHyperplane, fold_pooled_features, with_pooled_features
 from guardrail.training.finetune.pseudo_labels import pseudo_label
@@ -104,6 +105,7 @@ class _HeadTuner:
         return [encode(self._old, text, side) for text, side in tracked]
 
     def _fit(self, examples: Sequence[EncodedText]) -> Stages:
+        examples = with_attack_targets(examples)
         fast, old_deep = self._hyperplane.fit(examples), self._old.deep
         if self._unlearn_shortcuts:
             examples = [*examples, *shortcut_examples(replace(self._old, fast=fast), examples)]
