@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, cycle
+from itertools import cycle
 from math import prod
 from typing import Any
 
@@ -25,7 +25,7 @@ WIDTH = 5
 REACH = WIDTH // 2
 """The words on each side of a window's centre."""
 TOKEN_STEP = 4
-"""An occlusion has a multiple of this many tokens, and one more. Such lengths take the fewest doublings."""
+"""An occlusion has a multiple of this many tokens, and one more, so that a few plans serve all passages."""
 
 _USUAL_TOKENS = range(TOKEN_STEP + 1, 66, TOKEN_STEP)
 _SCRATCH_FLOATS = 900_000  # the largest batch of the shipped model. Only the part that is used takes memory.
@@ -82,23 +82,18 @@ class _Plan:
         array, self._scratch = self._scratch[:size], self._scratch[size + -size % CACHE_LINE :]
         return array.reshape(shape)
 
-    def apply(self, operation: Callable[..., Any], first: Floats, second: Any, out: Floats | None = None) -> Floats:
-        result = self.array(*first.shape) if out is None else out
-        self._steps.append(lambda: operation(first, second, out=result))
-        return result
+    def apply(self, operation: Callable[..., Any], first: Floats, second: Floats, out: Floats) -> Floats:
+        self._steps.append(lambda: operation(first, second, out=out))
+        return out
 
-    def copy(self, source: Floats, out: Floats | None = None) -> Floats:
-        result = self.array(*source.shape) if out is None else out
+    def copy(self, source: Floats, out: Floats) -> None:
+        self._steps.append(partial(out.__setitem__, ..., source))
 
-        def step() -> None:
-            result[...] = source
-
-        self._steps.append(step)
-        return result
-
-    def rectify(self, values: Floats) -> Floats:
-        self._steps.append(partial(rectify, values))
-        return values
+    def rectify(self, values: Floats) -> None:
+        flat = values.reshape(-1)
+        for start in range(0, len(flat), len(_ZEROS)):
+            some = flat[start : start + len(_ZEROS)]
+            self.apply(np.maximum, some, _ZEROS[: len(some)], some)
 
     def run(self) -> None:
         for step in self._steps:
@@ -114,46 +109,64 @@ class Occlusion(_Plan):
 
     def __init__(self, scratch: Floats, tokens: int, passages: int, filters: int, summed: int) -> None:
         super().__init__(scratch)
-        by_word = self.array(WIDTH, tokens + 4 * REACH, passages, filters)
-        responses, closed = self._windows(by_word)
-        spare = by_word[1:].reshape(-1)  # the responses are in the first part, and the rest is no longer needed
-        positive = self.rectify(self.copy(closed[..., :summed]))
-        sums = self._pool(np.add, responses[..., :summed], positive, spare)
-        pools = self._pool(np.maximum, responses, closed, spare)
+        planes = self.array(2 * WIDTH - 2, tokens + 4 * REACH, passages, filters)
+        closed_rows, windows = (WIDTH - 1) * tokens, tokens + 2 * REACH
+        rows = self.array(closed_rows + 2 * windows, passages, filters)
+        closed, ring = rows[:closed_rows].reshape(WIDTH - 1, tokens, passages, filters), rows[closed_rows:]
+        self._add_terms(planes, ring[:windows], closed)
+        self.rectify(rows[:-windows])
+        self.copy(ring[:windows], ring[windows:])
+
+        spare = planes.reshape(-1)  # the terms are no longer needed
+        closed_sums = self._reduce(np.add, closed, spare[: closed.size // 2].reshape(closed[REACH:].shape))
+        old_sums = self._sums_outside(ring[:windows, :, :summed])
+        sums = self.apply(np.add, old_sums, closed_sums[..., :summed], old_sums)
+        pools = self._reduce(np.maximum, closed, closed[:REACH])
+        self.apply(np.maximum, pools, self._maxima_outside(ring, spare), pools)
         self.copy(sums, pools[..., :summed])
-        self.terms, self.pools = by_word.reshape(WIDTH, -1, filters), pools.swapaxes(0, 1)
+        self.terms, self.pools = planes[WIDTH - 2 :].reshape(WIDTH, -1, filters), pools.swapaxes(0, 1)
 
-    def _windows(self, by_word: Floats) -> tuple[Floats, Floats]:
-        """The response of each window, and for each token those of the WIDTH - 1 windows that close over its gap."""
-        tokens, add = by_word.shape[1] - 4 * REACH, partial(self.apply, np.add)
-        terms = [by_word[position, position : position + tokens + 2 * REACH] for position in range(WIDTH)]
-        closed = self.array(WIDTH - 1, tokens, *by_word.shape[2:])
-        # Such a window has the first positions of an old one, and then the rest of the next.
-        endings, beginning = list(accumulate(terms[:0:-1], add)), terms[0]
-        for term, first in zip(terms[1:], reversed(range(WIDTH - 1)), strict=True):
-            add(beginning[first:][:tokens], endings[first][first + 1 :][:tokens], closed[first])
-            add(beginning, term, beginning)
-        return self.rectify(beginning), closed
+    def _add_terms(self, planes: Floats, responses: Floats, closed: Floats) -> None:
+        """Compute each window's response, and for each token those of the WIDTH - 1 windows that close over its gap.
 
-    def _pool(self, operation: np.ufunc, responses: Floats, closed: Floats, spare: Floats) -> Floats:
-        """For each token, over the windows that close its gap and those that never held it. `closed` is overwritten.
-
-        With the old windows laid in a ring, those that never held a token are one run. To pool all the runs of a length
-        takes a few doublings, as in raising a number to a power.
+        Such a window is a prefix that ends with the word before the gap, plus a suffix that starts with the word after.
+        The last WIDTH planes hold the terms. The suffixes replace them, and the prefixes fill the other planes.
         """
-        join, length = partial(self.apply, operation), len(responses) - WIDTH
-        ring = self.array(2 * length, *responses.shape[1:])
-        self.copy(responses[WIDTH:], ring[:length])
-        self.copy(responses[:length], ring[length:])
-        runs, reach, buffers = ring, 1, cycle(spare[: 2 * ring.size].reshape(2, *ring.shape))
-        for bit in f"{length:b}"[1:]:
-            runs, reach = join(runs[:-reach], runs[reach:], next(buffers)[: len(runs) - reach]), 2 * reach
-            if bit == "1":
-                runs, reach = join(runs[:-1], ring[reach:], runs[:-1]), reach + 1
-        pools, others = closed[0, :], join(closed[:REACH], closed[REACH:], closed[:REACH])[1:]
-        for other in (*others, runs):
-            join(pools, other, pools)
-        return pools
+        add, windows, gap = partial(self.apply, np.add), len(responses), 2 * REACH
+        terms, prefixes = planes[WIDTH - 2 :], planes[WIDTH - 2 :: -1]
+        own = [terms[position, position:][:windows] for position in range(WIDTH)]
+        prefix = own[0]
+        for position in range(1, WIDTH - 1):
+            prefix = add(prefix, own[position], prefixes[position, position:][:windows])
+        add(prefix, own[-1], responses)
+        for position in range(WIDTH - 2, 0, -1):
+            add(own[position], own[position + 1], own[position])
+        add(prefixes[:, gap - 1 : -gap - 1], terms[1:, gap + 1 : -gap + 1], closed)
+
+    def _reduce(self, operation: np.ufunc, closed: Floats, out: Floats) -> Floats:
+        """For each token, over the four windows that close its gap."""
+        first, second = self.apply(operation, closed[:REACH], closed[REACH:], out)
+        return self.apply(operation, first, second, first)
+
+    def _sums_outside(self, responses: Floats) -> Floats:
+        """For each token, the sum of the windows that never held it."""
+        shape = len(responses) - 2 * REACH, len(responses)
+        outside = np.tri(*shape, -1, np.float32) + 1 - np.tri(*shape, WIDTH - 1, np.float32)
+        sums = self.array(shape[0], *responses.shape[1:])
+        self.apply(np.matmul, outside, responses.swapaxes(0, 1), sums.swapaxes(0, 1))
+        return sums
+
+    def _maxima_outside(self, ring: Floats, spare: Floats) -> Floats:
+        """For each token, the maximum of the windows that never held it.
+
+        `ring` has all windows twice, so those are one run in it. Each step doubles the length of the runs it pools.
+        """
+        length, runs, reach = len(ring) // 2 - WIDTH, ring[WIDTH:-WIDTH], 1
+        buffers = cycle(spare[: 2 * runs.size].reshape(2, *runs.shape))
+        while step := min(reach, length - reach):
+            runs = self.apply(np.maximum, runs[:-step], runs[step:], next(buffers)[: len(runs) - step])
+            reach += step
+        return runs
 
 
 class Workspace:
