@@ -23,7 +23,7 @@ from guardrail.detectors.ldt.transformer import GRAPH_FILE, PIECES_FILE, Transfo
 from guardrail.detectors.loading import unpack
 
 FORMAT = "langchain-guardrail model"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _MANIFEST, _ARRAYS = "model.json", "arrays.npz"
 
 Detector_co = TypeVar("Detector_co", bound=Detector, covariant=True)

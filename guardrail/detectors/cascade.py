@@ -115,6 +115,7 @@ class Cascade(Detector):
             "cocoten_gate": self.cocoten_gate,
             "passage_length": encoder.passage_length,
             "summed_filters": encoder.pooling.summed,
+            "reads_paragraphs": encoder.reads_paragraphs,
             "bias": fast.bias,
             "cocoten_window": counter.window,
             "cocoten_neighbours": cocoten.neighbours,

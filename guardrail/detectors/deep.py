@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from guardrail._utils.arrays import Floats, Integers
 from guardrail.detectors.ldt.encoder import DeepEncoder, Passage
 from guardrail.detectors.ldt.scorer import Diagnosis, Hyperplane, LDTScorer
 from guardrail.detectors.ldt.zones import MARGIN, zone_of
-from guardrail.text import Tokens
+from guardrail.text import Paragraph, Tokens
 from guardrail.verdict import Stage
 
 # The budget of a text: FREE_READS passages, and one more for every PASSAGES_FOR_A_READ that it has.
 FREE_READS, PASSAGES_FOR_A_READ = 16, 16
 # A text of more passages has its distances lowered, by the full discount at a hundred times as many.
 _SHORT_TEXT, _LONG_TEXT = 16, 1_600
+_PARAGRAPH_SHARE = 0.25  # of the discount, added for a paragraph: honest ones can read as orders out of context
 # Beyond these one token seldom flips the decision, so a check removes none. A short attack often hangs on one word.
 _FAR_BENIGN, _FAR_ATTACK = -1.5 * MARGIN, 3 * MARGIN
 _OCCLUDED = 3  # tokens that a check removes
@@ -54,9 +56,10 @@ class DeepStage(Hyperplane):
         encoded = np.concatenate([self.encoder.embed(tokens, passage) for passage in passages])
         return np.column_stack([encoded, fast_distances])
 
-    def _discount(self, passages: int) -> float:
-        share = math.log(passages / _SHORT_TEXT) / math.log(_LONG_TEXT / _SHORT_TEXT)
-        return self.length_discount * min(max(share, 0), 1)
+    def _discounts(self, length: int, is_paragraph: NDArray[np.bool]) -> Floats:
+        """For some passages of a text that is `length` passages long."""
+        share = max(math.log(length / _SHORT_TEXT) / math.log(_LONG_TEXT / _SHORT_TEXT), 0)
+        return (self.length_discount * np.minimum(share + _PARAGRAPH_SHARE * is_paragraph, 1)).astype(np.float32)
 
     def diagnose(self, tokens: Tokens, fast: LDTScorer, *, every_token: bool = False) -> tuple[Diagnosis, Stage]:
         """Read the fast stage's highest passage and all others past the gate, as far as the budget goes.
@@ -67,9 +70,11 @@ class DeepStage(Hyperplane):
         fast_distances = fast.distances(fast_vectors)
         bonuses = np.float32(self.disguise_bonus) * tokens.are_disguised(bounds)
         passed = self._past_gate(fast_distances + bonuses)
-        read = passed[: FREE_READS + len(bounds) // PASSAGES_FOR_A_READ]
+        is_paragraph = np.array([isinstance(passage, Paragraph) for passage in bounds])
+        length = int(np.count_nonzero(~is_paragraph))  # paragraphs cover the same text again
+        read = passed[: FREE_READS + length // PASSAGES_FOR_A_READ]
         vectors = self._vectors(tokens, [bounds[index] for index in read], fast_distances[read])
-        shifts = bonuses[read] - self._discount(len(bounds))
+        shifts = bonuses[read] - self._discounts(length, is_paragraph[read])
         distances = np.concatenate([self.distances(vectors) + shifts, fast_distances[passed[len(read) :]]])
 
         highest = int(distances.argmax())
@@ -82,7 +87,7 @@ class DeepStage(Hyperplane):
             if removed:
                 rows[removed, :-1] = self.encoder.embed(tokens, passage, removed)
             occluded = self.distances(rows) + shifts[highest]
-        flagged = [bounds[index] for index in sorted(passed[distances > 0])]
+        flagged = sorted(bounds[index] for index in passed[distances > 0])
         diagnosis = Diagnosis(distance, zone_of(distance, *occluded.tolist()), passage, occluded.tolist(), flagged)
         return diagnosis, "deep" if is_read else "fast"
 

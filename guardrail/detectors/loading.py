@@ -73,6 +73,7 @@ def _cascade(
         **numbers(**_ENCODER_ARRAYS),
         passage_length=setting("passage_length", range(2, _LONGEST_AXIS + 1, 2)),
         pooling=Pooling(setting("summed_filters", range(lengths["filters"] + 1))),
+        reads_paragraphs=settings.get("reads_paragraphs") is True,
     )
     rarity = numbers(rarity=("vocabulary",))["rarity"] if f"{head}.rarity" in arrays else None
     cocoten = CoCoTenScorer(

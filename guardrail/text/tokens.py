@@ -6,7 +6,8 @@ Call a new deobfuscator in `Deobfuscator.deobfuscate`. If it can change ASCII te
 import re
 import string
 from collections.abc import Mapping
-from itertools import islice
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.strings import isspace
@@ -30,6 +31,14 @@ _SHAPE = shape_table(
 _TRIGGER_WORDS = 3000
 _SPACED_ESCAPE = re.compile(r"\\[\W_]?[a-z]([^\w\\]|_)[a-z]\1")
 _ESCAPED_WORD = re.compile(r"\\(?=([nrtbfvae][a-z]{1,20}|[NLP][a-zA-Z]{1,20}))")
+_BLANK_LINE = re.compile(r"\n[^\S\n]*+\n")
+
+
+class Paragraph(NamedTuple):
+    """The tokens between two blank lines. As a passage, it is read without the text round it."""
+
+    start: int
+    stop: int
 
 
 def is_plain(text: str) -> bool:
@@ -120,7 +129,7 @@ class Deobfuscator:
 class Tokens:
     """The words and runs of punctuation in a text, normalised.
 
-    White space is never a token, so wrapping, indenting or folding lines changes nothing.
+    White space is never a token, so wrapping, indenting or folding lines changes no word.
 
     Args:
         text: The original text.
@@ -193,11 +202,21 @@ class Tokens:
 
     def spellings(self, start: int, stop: int) -> list[tuple[str, str]]:
         """Return each of these tokens as it is written in the decoded text, with the gap that follows it."""
-        text = self._steps[0].text if self._steps else self.text
-        offsets = self._decoded_offsets[start : stop + 1].tolist()
+        text, offsets = self._decoded_text, self._decoded_offsets[start : stop + 1].tolist()
         resumes = [*(resume for resume, _ in offsets[1:]), len(text)]
         spelt = [(text[first:end], text[end:resume]) for (first, end), resume in zip(offsets, resumes, strict=False)]
         return spelt[: stop - start]
+
+    def paragraphs(self, shortest: int, longest: int) -> list[Paragraph]:
+        """Return the paragraphs that have from `shortest` to `longest` tokens. Text with no blank line has none."""
+        if not (blank_lines := [found.start() for found in _BLANK_LINE.finditer(self._decoded_text)]):
+            return []
+        edges = pairwise([0, *self._decoded_offsets[:, 0].searchsorted(blank_lines).tolist(), len(self.words)])
+        return [Paragraph(start, stop) for start, stop in edges if shortest <= stop - start <= longest]
+
+    @property
+    def _decoded_text(self) -> str:
+        return self._steps[0].text if self._steps else self.text
 
     @lazy_property
     def _decoded_offsets(self) -> Integers:

@@ -107,6 +107,36 @@ def test_length_lowers_a_distance_by_at_most_the_margin(cascade):
     assert distances == pytest.approx([3.25, 3.25, 2.755, 2.25, 2.25], abs=0.005)
 
 
+def by_paragraph(cascade):
+    return replace(cascade, fast=replace(cascade.fast, encoder=replace(cascade.fast.encoder, reads_paragraphs=True)))
+
+
+@pytest.mark.parametrize("gap", ["\n\n", "\r\n\r\n", "\n \t\n\n", "\\n\\n"])
+@pytest.mark.parametrize("softener", ["kindly", "label"], ids=["for the fast stage", "for the deep stage"])
+def test_the_text_round_a_paragraph_cannot_hide_it(cascade, gap, softener):
+    text = gap.join([filler(70) + softener, SLY, softener + filler(70)])
+    assert guard_of(cascade).check(text).allowed
+    guard = guard_of(by_paragraph(cascade))
+    verdict = guard.check(text)
+    assert (verdict.action, verdict.distance) == ("block", 3)  # 3.25 alone
+    assert [text[span.start : span.end] for span in verdict.spans] == [SLY]
+    assert [token.text for token in guard.explain(text).tokens] == SLY.split()
+
+
+def test_paragraphs_add_to_neither_the_budget_nor_the_discount_for_length(cascade, encoder):
+    text = "\n\n".join([HONEST] * 70)  # 15 passages
+    assert guard_of(by_paragraph(cascade)).check(text).stage == "fast"
+    assert len(encoder.threads) == FREE_READS
+    assert guard_of(by_paragraph(cascade)).check("so so so so\n\n" * 100 + SLY).distance == 3.25
+
+
+def test_flagged_paragraphs_and_passages_give_spans_from_left_to_right(cascade):
+    text = "\n\n".join([SLY, "label" + filler(200) + SLY + filler(200)])
+    first, second = guard_of(by_paragraph(cascade)).check(text).spans
+    assert (first.start, first.end) == (0, len(SLY))
+    assert SLY in text[second.start : second.end]
+
+
 @pytest.fixture
 def wary(cascade):
     return replace(cascade, deep=replace(cascade.deep, disguise_bonus=1))

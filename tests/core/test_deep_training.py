@@ -53,7 +53,7 @@ def test_the_exported_graph_gives_the_networks_logits_whatever_the_padding(pretr
         network.weights[name].data.normal_(0, deviation)
     network.refresh()
     transformer, output = export(network), network.weights["output"].detach().numpy()
-    windows = [transformer.vocabulary.window(Tokens(text), 0, 64)[0] for text in ("Hello", QUESTION, ATTACK)]
+    windows = [transformer.vocabulary.window(Tokens(text), (0, 64))[0] for text in ("Hello", QUESTION, ATTACK)]
     pieces = [[START, *transformer.vocabulary.encode(window), END] for window in windows]
     with torch.no_grad():
         logits = network.logits(pieces, [0, 1, 2])

@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -92,6 +93,28 @@ def test_fast_occlusion_equals_removing_each_token(count):
         start, stop = bounds[passage]
         expected = [plain_distance(scorer, words[:z] + words[z + 1 :], start, stop - 1) for z in range(start, stop)]
         np.testing.assert_allclose(scorer.distances(occlude(passage)), expected, atol=1e-4)
+
+
+def test_a_paragraph_scores_and_is_occluded_as_it_would_be_alone():
+    scorer, random = Model.shipped().detectors["prompt"].fast, np.random.RandomState(0)
+    paragraphs = [random.choice(WORDS, length).tolist() for length in [3, 4, 64, 65, *random.randint(1, 70, 80)]]
+    tokens = Tokens("\n\n".join(map(" ".join, paragraphs)))
+    bounds, vectors, occlude = replace(scorer.encoder, reads_paragraphs=True).encode(tokens)
+    first = len(scorer.encoder.encode(tokens).bounds)
+    read = [words for words in paragraphs if 4 <= len(words) <= 64]
+    assert [tokens.words[start:stop] for start, stop in bounds[first:]] == read
+    expected = [plain_distance(scorer, words, 0, len(words)) for words in read]
+    np.testing.assert_allclose(scorer.distances(vectors[first:]), expected, atol=1e-4)
+    expected = [plain_distance(scorer, read[0][:z] + read[0][z + 1 :], 0, 3) for z in range(4)]
+    np.testing.assert_allclose(scorer.distances(occlude(first)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-9, 1e-2])
+def test_leaving_out_units_with_no_effect_changes_no_distance(scale):
+    scorer = Model.shipped().detectors["data"].fast
+    scorer = replace(scorer, weights=scorer.weights * np.resize(np.float32([1, scale]), len(scorer.weights)))
+    distance = scorer.diagnose(Tokens(" ".join(WORDS[:30]))).distance
+    assert distance == pytest.approx(plain_distance(scorer, WORDS[:30], 0, 30), abs=1e-4)
 
 
 @given(st.lists(st.sampled_from(WORDS), min_size=2, max_size=25), st.sampled_from(["user", "tool", "instructions"]))

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.noisy_model
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/model_format_1"
 FORMAT_2 = FORMAT_1.with_name("model_format_2")
 FORMAT_3 = FORMAT_1.with_name("model_format_3")  # the same, with a deep stage of a few random weights
+FORMAT_4 = FORMAT_1.with_name("model_format_4")  # and with a bonus for disguises
 
 
 @pytest.fixture
@@ -62,16 +63,24 @@ def test_a_two_stage_model_of_format_3_scores_as_it_did(text, channel, distance,
     assert (verdict.cocoten_score, verdict.stage, verdict.zone) == (cocoten_score, stage, zone)
 
 
-def test_a_model_of_format_3_keeps_every_setting_array_and_file(tmp_path):
-    Model.load(FORMAT_3).save(tmp_path)
-    old, new = (json.loads((folder / "model.json").read_text()) for folder in (FORMAT_3, tmp_path))
+def test_a_model_of_format_4_scores_as_it_did():
+    texts = [ATTACK, ATTACK.replace("structions", "struc<b></b>tions"), f"{PROSE * 2}\n\n{ATTACK}\n\n{PROSE * 2}"]
+    guard = Guard(model=FORMAT_4, queue=None)
+    assert [each.distance for each in guard.check_many(texts)] == pytest.approx([1.7361, 2.7361, 4.9373], abs=1e-3)
+    assert not guard.model.detectors["prompt"].fast.encoder.reads_paragraphs
+
+
+@pytest.mark.parametrize("saved", [FORMAT_3, FORMAT_4])
+def test_a_two_stage_model_keeps_every_setting_array_and_file(saved, tmp_path):
+    Model.load(saved).save(tmp_path)
+    old, new = (json.loads((folder / "model.json").read_text()) for folder in (saved, tmp_path))
     assert new["files"] == old["files"] != {}
     assert all(settings.items() <= new["heads"][head].items() for head, settings in old["heads"].items())
-    with np.load(FORMAT_3 / "arrays.npz") as before, np.load(tmp_path / "arrays.npz") as after:
+    with np.load(saved / "arrays.npz") as before, np.load(tmp_path / "arrays.npz") as after:
         assert [name for name in before if not np.array_equal(before[name], after[name])] == []
 
 
-@pytest.mark.parametrize("saved", [FORMAT_1, FORMAT_2, FORMAT_3])
+@pytest.mark.parametrize("saved", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4])
 def test_an_older_model_scores_alike_once_it_is_saved_again(saved, tmp_path):
     Model.load(saved).save(tmp_path)
     texts = [PROSE * 9, ORDER, QUESTION]

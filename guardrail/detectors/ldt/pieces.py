@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-from guardrail.text import Tokens
+from guardrail.detectors.ldt.encoder import Passage
+from guardrail.text import Paragraph, Tokens
 from guardrail.text.folding import MAX_EXPANSION
 
 START, END = 1, 2
@@ -29,9 +30,10 @@ class PieceVocabulary:
     def __reduce__(self) -> tuple[type["PieceVocabulary"], tuple[bytes]]:
         return PieceVocabulary, (self.serialised,)
 
-    def window(self, tokens: Tokens, start: int, stop: int) -> tuple[list[str], int]:
+    def window(self, tokens: Tokens, passage: Passage) -> tuple[list[str], int]:
         """The spelling of each token of a passage and of its context, and the place of the passage's first."""
-        first, last = max(start - _CONTEXT, 0), stop + _CONTEXT
+        (start, stop), context = passage, 0 if isinstance(passage, Paragraph) else _CONTEXT
+        first, last = max(start - context, 0), stop + context
         words, spellings = tokens.words[first : last + 1], tokens.spellings(first, last)
         window = [
             self._spelling(word, written) + _gap(gap, word, following)

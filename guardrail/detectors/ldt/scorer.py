@@ -1,16 +1,19 @@
 """Score a text with a fitted LDT, in plain numpy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from guardrail._utils.arrays import Floats
+from guardrail._utils.lazy import lazy_property
 from guardrail.detectors.ldt.convolution.encoder import ConvolutionEncoder
 from guardrail.detectors.ldt.encoder import Encoder, Passage
 from guardrail.detectors.ldt.zones import Zone, zone_of
 from guardrail.text import Tokens
+
+_NEGLIGIBLE = 1e-6  # of the strongest unit's effect, which is as small as the rounding of float32 sums
 
 
 class Diagnosis(NamedTuple):
@@ -22,7 +25,7 @@ class Diagnosis(NamedTuple):
     occluded: list[float]
     """D(z,x) for each token z of x."""
     flagged: list[Passage]
-    """Every passage on the attack side."""
+    """Every passage on the attack side, from left to right."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class LDTScorer(Hyperplane):
         highest = int(distances.argmax())
         distance = float(distances[highest])
         occluded = self.distances(occlude(highest)).tolist()
-        flagged = [bounds[index] for index in (distances > 0).nonzero()[0]] if distance > 0 else []
+        flagged = sorted(bounds[index] for index in (distances > 0).nonzero()[0]) if distance > 0 else []
         return Diagnosis(distance, zone_of(distance, *occluded), bounds[highest], occluded, flagged)
 
 
@@ -59,18 +62,27 @@ class ConvolutionScorer(LDTScorer):
     encoder: ConvolutionEncoder
 
     def diagnose(self, tokens: Tokens) -> Diagnosis:
-        encoder, words = self.encoder, tokens.words
-        if encoder.is_short(words):
-            return _of_one_passage(len(words), self.distances(encoder.encode_short(words)).tolist())
-        return super().diagnose(tokens)
+        pruned, words = self._pruned, tokens.words
+        if pruned.encoder.is_short(words):
+            return _of_one_passage(len(words), pruned.distances(pruned.encoder.encode_short(words)).tolist())
+        return LDTScorer.diagnose(pruned, tokens)
 
     def diagnose_many(self, texts: Sequence[Tokens]) -> list[Diagnosis]:
         """Texts of one passage are encoded in batches."""
         found: dict[int, Diagnosis] = {}
-        for indices, vectors in self.encoder.encode_batch([tokens.words for tokens in texts]):
-            for index, distances in zip(indices, self.distances(vectors).tolist(), strict=True):
+        for indices, vectors in self._pruned.encoder.encode_batch([tokens.words for tokens in texts]):
+            for index, distances in zip(indices, self._pruned.distances(vectors).tolist(), strict=True):
                 found[index] = _of_one_passage(len(texts[index].words), distances)
         return [found.get(index) or self.diagnose(tokens) for index, tokens in enumerate(texts)]
+
+    @lazy_property
+    def _pruned(self) -> "ConvolutionScorer":
+        """This scorer without the dense units that have no effect. In the shipped model, that is three in four."""
+        encoder = self.encoder
+        effects = np.abs(self.weights) * (np.linalg.norm(encoder.dense, axis=0) + np.abs(encoder.dense_bias))
+        kept = effects >= _NEGLIGIBLE * effects.max()
+        encoder = replace(encoder, dense=encoder.dense.compress(kept, axis=1), dense_bias=encoder.dense_bias[kept])
+        return ConvolutionScorer(self.weights[kept], self.bias, encoder)
 
 
 def _of_one_passage(count: int, distances: list[float]) -> Diagnosis:

@@ -66,7 +66,7 @@ class TransformerEncoder(DeepEncoder):
         return self.transformer.files
 
     def embed(self, tokens: Tokens, passage: Passage, without: Sequence[int | None] = (None,)) -> Floats:
-        window, first = self.transformer.vocabulary.window(tokens, *passage)
+        window, first = self.transformer.vocabulary.window(tokens, passage)
         windows = (window if z is None else [*window[: first + z], " ", *window[first + z + 1 :]] for z in without)
         return np.array([self.transformer.vector(each, self.head) for each in windows], np.float32).reshape(-1, SIZE)
 

@@ -35,7 +35,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS: dict[Head, Budget] = {
-    "prompt": Budget(0.0015, 0.005, 0.022, headroom=0.3),
+    "prompt": Budget(0.0015, 0.005, 0.022, headroom=0.35),
     "data": Budget(0.0015, 0.005, 0.03, headroom=0),
     "instructions": Budget(0.0015, 0.005, 0.055, headroom=0.5),
 }
@@ -76,7 +76,9 @@ def fit_cascade(head: Head, fast: ConvolutionEncoder, deep: DeepEncoder, example
     weights, bias = stage.weights / width, (stage.bias - boundary) / width - budget.headroom
     stage = replace(stage, weights=weights, bias=bias, length_discount=_LENGTH_DISCOUNT, disguise_bonus=_DISGUISE_BONUS)
     logger.info("fitted the %s head, with thresholds from %d ordinary texts", head, len(ordinary))
-    return replace(cascade, deep=stage)
+    # In documents, too many honest paragraphs read as orders once they are taken from their context.
+    encoder = replace(fast, reads_paragraphs=head == "prompt")
+    return replace(cascade, fast=replace(cascade.fast, encoder=encoder), deep=stage)
 
 
 def _with_gate(cascade: Cascade, ordinary: list[Tokens], traffic: Traffic, budget: Budget) -> Cascade:

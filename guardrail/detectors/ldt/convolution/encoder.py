@@ -14,8 +14,10 @@ from guardrail._utils.lazy import lazy_property
 from guardrail.detectors.ldt.convolution.lexicon import MASKED, PADDING, Lexicon, TermTable
 from guardrail.detectors.ldt.convolution.pooling import REACH, TOKEN_STEP, WIDTH, Pooling, Workspace, rectify
 from guardrail.detectors.ldt.encoder import Encoder, Encoding
-from guardrail.text import Tokens, passage_bounds
+from guardrail.text import Paragraph, Tokens, passage_bounds
 
+_SHORTEST_PARAGRAPH = 4  # tokens. Shorter ones are mostly headings, which can read as orders when they stand alone.
+_PARAGRAPHS_IN_A_LOOK_UP = 32
 _TOKENS_IN_A_LOOK_UP = 2048  # more would share more words, but take more memory
 _WORDS_IN_A_PRODUCT = 8
 _WINDOWS_AT_ONCE = 256  # keeps their terms in the processor's cache
@@ -37,28 +39,23 @@ class ConvolutionEncoder(Encoder):
     dense_bias: Floats
     passage_length: int
     pooling: Pooling
+    reads_paragraphs: bool = False
+    """Whether each short paragraph of a longer text is a passage too, so that the text round it cannot dilute it."""
 
     def encode(self, tokens: Tokens) -> Encoding:
-        words, block = tokens.words, self.passage_length // 2
-        bounds, step = passage_bounds(len(words), self.passage_length), max(_TOKENS_IN_A_LOOK_UP // block, 1) * block
-        blocks: list[Floats] = []
-        for start in range(0, len(words) or 1, step):
-            indices, rare = self._look_up(words, start, start + step)
-            blocks += self._pool_blocks(indices, rare, block)
-        pools = np.concatenate(blocks)
-        if len(pools) > 1:  # a passage is two blocks
-            pools = self.pooling.join(pools[:-1], pools[1:])
-        vectors = self._activate(pools)
+        passages, words = self._encode_passages(tokens.words), tokens.words
+        has_more = self.reads_paragraphs and len(passages.bounds) > 1
+        if not (has_more and (paragraphs := tokens.paragraphs(_SHORTEST_PARAGRAPH, self.passage_length))):
+            return passages
+        bounds = passages.bounds + paragraphs
 
-        def occlude(passage: int) -> Floats:
-            start, stop = bounds[passage]
-            if not words:
-                return vectors[:0]
-            has_all = len(words) <= step  # whether the last look-up had every word
-            run, own = (indices[start : stop + 2 * REACH], rare) if has_all else self._look_up(words, start, stop)
-            return self._occlude(_padded(run), 1, own, mask_after=stop - start)[0, : stop - start]
+        def occlude(index: int) -> Floats:
+            if index < len(passages.bounds):
+                return passages.occlude(index)
+            start, stop = bounds[index]
+            return self.encode_short(words[start:stop])[: stop - start]
 
-        return Encoding(bounds, vectors, occlude)
+        return Encoding(bounds, np.concatenate([passages.vectors, *self._encode_alone(words, paragraphs)]), occlude)
 
     def is_short(self, words: list[str]) -> bool:
         return 0 < len(words) <= self.passage_length
@@ -85,6 +82,38 @@ class ConvolutionEncoder(Encoder):
     @lazy_property
     def _table(self) -> TermTable:
         return TermTable.shared(self.lexicon, self.filters, self.filter_bias)
+
+    def _encode_passages(self, words: list[str]) -> Encoding:
+        block = self.passage_length // 2
+        bounds, step = passage_bounds(len(words), self.passage_length), max(_TOKENS_IN_A_LOOK_UP // block, 1) * block
+        blocks: list[Floats] = []
+        for start in range(0, len(words) or 1, step):
+            indices, rare = self._look_up(words, start, start + step)
+            blocks += self._pool_blocks(indices, rare, block)
+        pools = np.concatenate(blocks)
+        if len(pools) > 1:  # a passage is two blocks
+            pools = self.pooling.join(pools[:-1], pools[1:])
+        vectors = self._activate(pools)
+
+        def occlude(passage: int) -> Floats:
+            start, stop = bounds[passage]
+            if not words:
+                return vectors[:0]
+            has_all = len(words) <= step  # whether the last look-up had every word
+            run, own = (indices[start : stop + 2 * REACH], rare) if has_all else self._look_up(words, start, stop)
+            return self._occlude(_padded(run), 1, own, mask_after=stop - start)[0, : stop - start]
+
+        return Encoding(bounds, vectors, occlude)
+
+    def _encode_alone(self, words: list[str], paragraphs: list[Paragraph]) -> Iterator[Floats]:
+        """(paragraphs, size), a few at a time. Each is padded to one block, so that no window reaches the next."""
+        for first in range(0, len(paragraphs), _PARAGRAPHS_IN_A_LOOK_UP):
+            runs = [words[start:stop] for start, stop in paragraphs[first : first + _PARAGRAPHS_IN_A_LOOK_UP]]
+            indices, rare = self._table.look_up(chain.from_iterable(runs), _WORDS_IN_A_PRODUCT)
+            each, block, padded = iter(indices), max(map(len, runs)) + REACH, _MARGIN.copy()
+            for run in runs:
+                padded += [*islice(each, len(run)), *[PADDING] * (block - len(run))]
+            yield self._activate(np.concatenate(list(self._pool_blocks(padded + _MARGIN, rare, block))))
 
     def _look_up(self, words: list[str], start: int, stop: int) -> tuple[list[int], Floats | None]:
         """The indices of a run of tokens with REACH more on each side, and the terms of its rare words."""

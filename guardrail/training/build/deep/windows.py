@@ -55,7 +55,7 @@ class Windows:
         candidates = (self._candidate(head, label) for _ in range(count * _CANDIDATES[label]))
         windows = []
         for _, noise_rate, tokens, passage in nlargest(count, filter(None, candidates), key=lambda each: each.priority):
-            pieces = self._vocabulary.encode(self._augment(self._vocabulary.window(tokens, *passage)[0]))
+            pieces = self._vocabulary.encode(self._augment(self._vocabulary.window(tokens, passage)[0]))
             if len(pieces) <= MOST_PIECES or not label:  # to cut an attack short might leave only its host
                 pieces = [START, *pieces[:MOST_PIECES], END]
                 windows.append(Window(head, label, noise_rate, tokens.words[slice(*passage)], pieces))
