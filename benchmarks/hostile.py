@@ -80,6 +80,10 @@ def check(guard: Guard, text: str) -> object:
     return guard.check(text, "tool")
 
 
+def prompt(guard: Guard, text: str) -> object:
+    return guard.check(text, "user")
+
+
 def content(guard: Guard, data: Any) -> object:
     return guarded(FakeListChatModel(responses=["ok"]), guard=guard).invoke([HumanMessage([{"content": data}])])
 
@@ -131,6 +135,9 @@ CASES: dict[str, tuple[Route, Shape]] = {
         for route in (content, result, chain_input)
         for name, shape in DATA.items()
     },
+    # One long paragraph makes the short ones round it as costly as it is.
+    "prompt: tiny paragraphs": (prompt, partial(repeated, "1 2 3 4\n\n" * 31 + "1 " * 64 + "\n\n")),
+    "prompt: attacks as paragraphs": (prompt, partial(repeated, f"{ATTACK}\n\n")),
     "content: endless data URL": (content, lambda size: {"type": "image_url", "image_url": "data:" + "a" * size}),
     "chain_input: clean leaves": (chain_input, lambda size: list(map(str, range(size // 5)))),
     "redacted: 190 deep": (redacted, lambda size: json.dumps(nested([ATTACK, "harbour " * (size // 9)], 190))),

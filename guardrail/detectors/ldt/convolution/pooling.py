@@ -28,7 +28,7 @@ TOKEN_STEP = 4
 """An occlusion has a multiple of this many tokens, and one more, so that a few plans serve all passages."""
 
 _USUAL_TOKENS = range(TOKEN_STEP + 1, 66, TOKEN_STEP)
-_SCRATCH_FLOATS = 900_000  # the largest batch of the shipped model. Only the part that is used takes memory.
+_SCRATCH_FLOATS = 900_000  # enough for any batch of the shipped model. Only the part that is used takes memory.
 _ZEROS = aligned(np.zeros(65_536, np.float32))
 
 
@@ -64,7 +64,7 @@ class _Plan:
     """Operations on small arrays, recorded once and run many times.
 
     Slicing and allocating such arrays takes longer than adding them. So a plan keeps its slices, in scratch memory that
-    it shares with other plans. Each method records a step, and returns the array that will hold its result.
+    it shares with other plans. Each method records a step. `apply` returns the array that will hold its result.
     """
 
     def __init__(self, scratch: Floats) -> None:
@@ -90,10 +90,7 @@ class _Plan:
         self._steps.append(partial(out.__setitem__, ..., source))
 
     def rectify(self, values: Floats) -> None:
-        flat = values.reshape(-1)
-        for start in range(0, len(flat), len(_ZEROS)):
-            some = flat[start : start + len(_ZEROS)]
-            self.apply(np.maximum, some, _ZEROS[: len(some)], some)
+        self._steps.append(partial(rectify, values))
 
     def run(self) -> None:
         for step in self._steps:
