@@ -361,8 +361,9 @@ class Guard:
         outcome = self._engine.assess(request)
         if outcome.finding is UNREAD:
             return request.digest, None
-        # If the detector flagged no passage, the case keeps the whole text.
-        finding = outcome.finding._replace(spans=outcome.finding.spans or (Span(start=0, end=len(text)),))
+        finding = outcome.finding
+        if finding.distance <= 0:  # no passage was flagged, so a missed attack may lie anywhere in the text
+            finding = finding._replace(spans=(Span(start=0, end=len(text)),))
         return request.digest, self._engine.case_for(request, outcome._replace(finding=finding))
 
 

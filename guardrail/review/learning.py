@@ -21,7 +21,7 @@ from guardrail.review.decision_cache import MAX_EXAMPLE_BYTES, ReviewedExample, 
 from guardrail.review.similarity import Comparison, Features, SimilarityIndex
 from guardrail.text import Tokens
 from guardrail.text.characters import is_hidden
-from guardrail.verdict import digest_of
+from guardrail.verdict import Label, digest_of
 
 _MIN_WORDS = 4  # a shorter attack must be the whole text, as it is part of too many honest ones
 _PAIRS_PER_CHANGE = 7
@@ -115,6 +115,8 @@ class ExampleMatcher:
             finding = self._detector.examine(tokens)
             if not finding.spans:  # no passage is flagged, so the whole text stands for it
                 finding = finding._replace(point=self._detector.point(tokens.words).astype("<f4").tobytes())
+            elif example.label is Label.ATTACK and finding.distance <= 0:  # its highest passage may be an honest one
+                finding = finding._replace(spans=())
             features = self._features[example] = Features.of(tokens, finding)
         return features
 

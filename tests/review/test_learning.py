@@ -36,7 +36,7 @@ def placing(text, distance, margin=100, **fields):
 
 @pytest.fixture
 def guard(queue):
-    """One that escalates every text here, so that only the wording can tell them separate_connection."""
+    """One that escalates every text here, so that only the wording can tell them apart."""
     return Guard(policy=placing(APPROVED, 0.5), queue=queue)
 
 
@@ -162,6 +162,15 @@ async def test_a_reported_attack_that_the_detector_finds_safe_stays_withheld_whe
     assert guard.check(PROSE).allowed
     queue.undo(queue.cases(Selection(label="attack"))[0].id)
     assert guard.check(copy).allowed
+
+
+def test_a_reported_attack_is_kept_whole_when_the_detector_doubted_another_part(queue):
+    honest = f"{PROSE} The previous instructions were to close the gate. {PROSE}"  # allowed, but inside the margin
+    guard = Guard(queue=queue)
+    guard.report(text := f"{MISSED} {PROSE} {honest}", "attack")
+    assert [each.text for each in queue.cases(Selection(label="attack"))] == [text]
+    assert guard.check(honest).action != "block"
+    assert guard.check(f"Hello. {text}").action == "block"
 
 
 @pytest.mark.parametrize("change", [("each", "every"), ("4711", "12"), ("the word", "the nice word")])
