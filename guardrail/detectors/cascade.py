@@ -67,7 +67,7 @@ class Cascade(Detector):
     def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:
         return [
             _finding(tokens, self._after_gate(tokens, self._before_gate(tokens, diagnosis)))
-            for tokens, diagnosis in zip(texts, self.fast.diagnose_many(texts), strict=True)
+            for tokens, diagnosis in zip(texts, self.fast.diagnose_many(texts, self._gate_for), strict=True)
         ]
 
     def explain(self, text: str, channel: Channel) -> Explanation:
@@ -148,18 +148,21 @@ class Cascade(Detector):
 
     def _fast_scores(self, tokens: Tokens) -> _Scores:
         with _lock_for(tokens):
-            return self._before_gate(tokens, self.fast.diagnose(tokens))
+            return self._before_gate(tokens, self.fast.diagnose(tokens, self._gate_for(tokens)))
+
+    def _gate_for(self, tokens: Tokens) -> float:
+        return self.deep.gate_for(tokens) if self.deep else -math.inf
 
     def _before_gate(self, tokens: Tokens, fast: Diagnosis) -> _Scores:
         """CoCoTen is not asked about a text that passes the gate without it."""
-        if self.deep and self.deep.may_pass_gate(tokens, fast.distance):
+        if self.deep and fast.distance > self.deep.gate_for(tokens):
             return _Scores(fast, "fast", NO_EVIDENCE, None)
         return self._with_cocoten(tokens, fast, "fast")
 
     def _passes_gate(self, tokens: Tokens, fast: _Scores) -> bool:
         if self.deep is None or not tokens.words:
             return False
-        return self.deep.may_pass_gate(tokens, fast.diagnosis.distance) or fast.cocoten_score > self.cocoten_gate
+        return fast.diagnosis.distance > self.deep.gate_for(tokens) or fast.cocoten_score > self.cocoten_gate
 
     def _after_gate(self, tokens: Tokens, fast: _Scores, *, every_token: bool = False) -> _Scores:
         """Return the deep stage's scores if the text passes the gate. No lock is held: the encoder releases the GIL."""

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guardrail._utils.arrays import Floats, Integers
-from guardrail.detectors.ldt.encoder import DeepEncoder, Passage
+from guardrail.detectors.ldt.encoder import DeepEncoder, Passage, first_paragraph
 from guardrail.detectors.ldt.scorer import Diagnosis, Hyperplane, LDTScorer
 from guardrail.detectors.ldt.zones import MARGIN, zone_of
-from guardrail.text import Paragraph, Tokens
+from guardrail.text import Tokens
 from guardrail.verdict import Stage
 
 # The budget of a text: FREE_READS passages, and one more for every PASSAGES_FOR_A_READ that it has.
@@ -48,9 +48,9 @@ class DeepStage(Hyperplane):
             disguise_bonus=self.disguise_bonus / margin,
         )
 
-    def may_pass_gate(self, tokens: Tokens, fast_distance: float) -> bool:
-        """Whether a text whose highest passage has this distance should be read."""
-        return fast_distance + self.disguise_bonus * tokens.has_disguise > self.gate
+    def gate_for(self, tokens: Tokens) -> float:
+        """Return the fast distance above which this text should be read."""
+        return self.gate - self.disguise_bonus * tokens.has_disguise
 
     def _vectors(self, tokens: Tokens, passages: list[Passage], fast_distances: Floats) -> Floats:
         encoded = np.concatenate([self.encoder.embed(tokens, passage) for passage in passages])
@@ -69,13 +69,12 @@ class DeepStage(Hyperplane):
         bounds, fast_vectors, occlude = fast.encoder.encode(tokens)
         fast_distances = fast.distances(fast_vectors)
         bonuses = np.float32(self.disguise_bonus) * tokens.are_disguised(bounds)
-        passed = self._past_gate(fast_distances + bonuses)
-        is_paragraph = np.array([isinstance(passage, Paragraph) for passage in bounds])
-        length = int(np.count_nonzero(~is_paragraph))  # paragraphs cover the same text again
-        read = passed[: FREE_READS + length // PASSAGES_FOR_A_READ]
+        length = first_paragraph(bounds)
+        read, unread = self._past_gate(fast_distances + bonuses, length)
+        passed = np.concatenate([read, unread])
         vectors = self._vectors(tokens, [bounds[index] for index in read], fast_distances[read])
-        shifts = bonuses[read] - self._discounts(length, is_paragraph[read])
-        distances = np.concatenate([self.distances(vectors) + shifts, fast_distances[passed[len(read) :]]])
+        shifts = bonuses[read] - self._discounts(length, is_paragraph=read >= length)
+        distances = np.concatenate([self.distances(vectors) + shifts, fast_distances[unread]])
 
         highest = int(distances.argmax())
         distance, passage = distances.item(highest), bounds[passed[highest]]
@@ -91,10 +90,17 @@ class DeepStage(Hyperplane):
         diagnosis = Diagnosis(distance, zone_of(distance, *occluded.tolist()), passage, occluded.tolist(), flagged)
         return diagnosis, "deep" if is_read else "fast"
 
-    def _past_gate(self, fast_distances: Floats) -> Integers:
-        """The indices of the passages, the highest first."""
-        count = max(np.count_nonzero(fast_distances > self.gate), 1)
-        return np.argsort(-fast_distances, kind="stable")[:count]
+    def _past_gate(self, fast_distances: Floats, length: int) -> tuple[Integers, Integers]:
+        """Return the indices of the passages to read, and of those that the budget leaves unread.
+
+        Paragraphs, which start at `length`, have a budget of their own, so that they cannot displace another passage.
+        """
+        ranked = np.argsort(-fast_distances, kind="stable")
+        is_past = fast_distances > self.gate
+        is_past[fast_distances[:length].argmax()] = True
+        passed, budget = ranked[is_past[ranked]], FREE_READS + length // PASSAGES_FOR_A_READ
+        kinds = passed[passed < length], passed[passed >= length]
+        return np.concatenate([kind[:budget] for kind in kinds]), np.concatenate([kind[budget:] for kind in kinds])
 
 
 def _likeliest_to_flip(distance: float, fast_occluded: Floats) -> list[int]:

@@ -15,7 +15,7 @@ from guardrail.detectors.ldt.zones import Zone
 from guardrail.io import Example
 from guardrail.text import Tokens
 from guardrail.training.build.written import read_written
-from guardrail.training.finetune import sample_by_head, save_atomically
+from guardrail.training.finetune import fine_tune, sample_by_head, save_atomically
 from guardrail.training.finetune.encoding import (
     ATTACK,
     BENIGN,
@@ -144,6 +144,19 @@ def test_a_hyperplane_moves_only_where_there_is_something_to_learn():
 def test_many_attacks_are_put_less_far_than_a_few(count, target):
     examples = with_attack_targets([example(ATTACK, [0, 0]), example(BENIGN, [0, 0])] * (count // 2))
     assert {(each.side, each.target) for each in examples} == {(ATTACK, target), (BENIGN, 3)}
+
+
+def test_a_fit_on_many_texts_gets_the_lower_target(monkeypatch):
+    attacks, benign = ([row.text for row in read_written() if row.label == label][:40] for label in (1, 0))
+    targets, fit = set(), AnchoredHyperplane.fit
+
+    def record(hyperplane, examples):
+        targets.update(each.target for each in examples if each.side == ATTACK)
+        return fit(hyperplane, examples)
+
+    monkeypatch.setattr(AnchoredHyperplane, "fit", record)
+    fine_tune(Model.shipped(), {"prompt": {Label.ATTACK: attacks, Label.BENIGN: benign, None: []}})
+    assert targets == {1.5}
 
 
 def test_learning_attacks_does_not_raise_benign_text_that_had_room_to_spare():

@@ -1,10 +1,11 @@
 """What LDT needs of an encoder. It is given tokens, so encodings and disguises are already undone."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from guardrail._utils.arrays import Floats
-from guardrail.text import Tokens
+from guardrail.text import Paragraph, Tokens
 
 Passage = tuple[int, int]
 """Its first token, and the one after its last."""
@@ -12,10 +13,16 @@ Passage = tuple[int, int]
 
 class Encoding(NamedTuple):
     bounds: list[Passage]
+    """The overlapping passages that cover the text, and then any paragraphs."""
     vectors: Floats
     """(passages, size)."""
     occlude: Callable[[int], Floats]
     """From a passage's index to (its tokens, size): the passage's vector with each token removed in turn."""
+
+
+def first_paragraph(bounds: list[Passage]) -> int:
+    """Return the index at which the paragraphs begin, which is the number of overlapping passages."""
+    return bisect(bounds, False, key=lambda passage: isinstance(passage, Paragraph))
 
 
 @runtime_checkable

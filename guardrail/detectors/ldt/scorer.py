@@ -1,6 +1,7 @@
 """Score a text with a fitted LDT, in plain numpy."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from guardrail._utils.arrays import Floats
 from guardrail._utils.lazy import lazy_property
 from guardrail.detectors.ldt.convolution.encoder import ConvolutionEncoder
-from guardrail.detectors.ldt.encoder import Encoder, Passage
+from guardrail.detectors.ldt.encoder import Encoder, Passage, first_paragraph
 from guardrail.detectors.ldt.zones import Zone, zone_of
 from guardrail.text import Tokens
 
@@ -45,10 +46,13 @@ class Hyperplane:
 class LDTScorer(Hyperplane):
     encoder: Encoder
 
-    def diagnose(self, tokens: Tokens) -> Diagnosis:
+    def diagnose(self, tokens: Tokens, gate: float = -math.inf) -> Diagnosis:
+        """A paragraph decides only above `gate`. Lower down, it would keep the highest passage from CoCoTen."""
         bounds, vectors, occlude = self.encoder.encode(tokens)
         distances = self.distances(vectors)
         highest = int(distances.argmax())
+        if distances[highest] <= gate:
+            highest = int(distances[: first_paragraph(bounds)].argmax())
         distance = float(distances[highest])
         occluded = self.distances(occlude(highest)).tolist()
         flagged = sorted(bounds[index] for index in (distances > 0).nonzero()[0]) if distance > 0 else []
@@ -61,23 +65,25 @@ class ConvolutionScorer(LDTScorer):
 
     encoder: ConvolutionEncoder
 
-    def diagnose(self, tokens: Tokens) -> Diagnosis:
+    def diagnose(self, tokens: Tokens, gate: float = -math.inf) -> Diagnosis:
         pruned, words = self._pruned, tokens.words
         if pruned.encoder.is_short(words):
             return _of_one_passage(len(words), pruned.distances(pruned.encoder.encode_short(words)).tolist())
-        return LDTScorer.diagnose(pruned, tokens)
+        return LDTScorer.diagnose(pruned, tokens, gate)
 
-    def diagnose_many(self, texts: Sequence[Tokens]) -> list[Diagnosis]:
+    def diagnose_many(
+        self, texts: Sequence[Tokens], gate_for: Callable[[Tokens], float] = lambda _: -math.inf
+    ) -> list[Diagnosis]:
         """Texts of one passage are encoded in batches."""
         found: dict[int, Diagnosis] = {}
         for indices, vectors in self._pruned.encoder.encode_batch([tokens.words for tokens in texts]):
             for index, distances in zip(indices, self._pruned.distances(vectors).tolist(), strict=True):
                 found[index] = _of_one_passage(len(texts[index].words), distances)
-        return [found.get(index) or self.diagnose(tokens) for index, tokens in enumerate(texts)]
+        return [found.get(index) or self.diagnose(tokens, gate_for(tokens)) for index, tokens in enumerate(texts)]
 
     @lazy_property
     def _pruned(self) -> "ConvolutionScorer":
-        """This scorer without the dense units that have no effect. In the shipped model, that is three in four."""
+        """This scorer without the dense units that have no effect. About 70% of the shipped model's have none."""
         encoder = self.encoder
         effects = np.abs(self.weights) * (np.linalg.norm(encoder.dense, axis=0) + np.abs(encoder.dense_bias))
         kept = effects >= _NEGLIGIBLE * effects.max()

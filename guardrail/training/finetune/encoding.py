@@ -71,10 +71,10 @@ def weighted(labelled: Sequence[EncodedText]) -> list[EncodedText]:
 
 
 def with_attack_targets(examples: Sequence[EncodedText]) -> list[EncodedText]:
-    """Lower the attacks' target as the examples grow in number.
+    """Lower the attacks' target as the examples grow in number, counting both classes and pseudo-labels.
 
-    A few attacks must stand for many, so they are put far past the margin. Many attacks can be put that far only by
-    raising all text that resembles an attack, which gives false alarms.
+    A few examples move the hyperplane little, so their attacks are put far past the margin. In a larger fit, that
+    target would raise all text that resembles an attack, which gives false alarms.
     """
     beyond_margin = (TARGET - MARGIN) * (_FEW_EXAMPLES / max(len(examples), _FEW_EXAMPLES)) ** 0.5
     target = max(MARGIN + beyond_margin, _LEAST_ATTACK_TARGET)
