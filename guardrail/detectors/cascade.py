@@ -67,7 +67,7 @@ class Cascade(Detector):
     def examine_many(self, texts: Sequence[Tokens]) -> list[Finding]:
         return [
             _finding(tokens, self._after_gate(tokens, self._before_gate(tokens, diagnosis)))
-            for tokens, diagnosis in zip(texts, self.fast.diagnose_many(texts, self._gate_for), strict=True)
+            for tokens, diagnosis in zip(texts, self.fast.diagnose_many(texts, self._paragraph_gate), strict=True)
         ]
 
     def explain(self, text: str, channel: Channel) -> Explanation:
@@ -148,10 +148,10 @@ class Cascade(Detector):
 
     def _fast_scores(self, tokens: Tokens) -> _Scores:
         with _lock_for(tokens):
-            return self._before_gate(tokens, self.fast.diagnose(tokens, self._gate_for(tokens)))
+            return self._before_gate(tokens, self.fast.diagnose(tokens, self._paragraph_gate(tokens)))
 
-    def _gate_for(self, tokens: Tokens) -> float:
-        return self.deep.gate_for(tokens) if self.deep else -math.inf
+    def _paragraph_gate(self, tokens: Tokens) -> float:
+        return self.deep.paragraph_gate_for(tokens) if self.deep else -math.inf
 
     def _before_gate(self, tokens: Tokens, fast: Diagnosis) -> _Scores:
         """CoCoTen is not asked about a text that passes the gate without it."""

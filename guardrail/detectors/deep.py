@@ -32,7 +32,10 @@ class DeepStage(Hyperplane):
     gate: float
     """The fast stage's distance above which a passage is read."""
     length_discount: float
-    """The most that is subtracted from the distances of a long text, which has many chances of a false alarm."""
+    """The most that is subtracted from the distances of a long text, which has many chances of a false alarm.
+
+    The gate for paragraphs is higher by this much, for the same reason.
+    """
     disguise_bonus: float = 0.0
     """What is added for a disguised passage, at the gate and to its distance. Honest text is seldom disguised."""
 
@@ -51,6 +54,10 @@ class DeepStage(Hyperplane):
     def gate_for(self, tokens: Tokens) -> float:
         """Return the fast distance above which this text should be read."""
         return self.gate - self.disguise_bonus * tokens.has_disguise
+
+    def paragraph_gate_for(self, tokens: Tokens) -> float:
+        """Return the same for its paragraphs. Alone, many honest ones score a little high, and each read is slow."""
+        return self.gate_for(tokens) + self.length_discount
 
     def _vectors(self, tokens: Tokens, passages: list[Passage], fast_distances: Floats) -> Floats:
         encoded = np.concatenate([self.encoder.embed(tokens, passage) for passage in passages])
@@ -97,6 +104,7 @@ class DeepStage(Hyperplane):
         """
         ranked = np.argsort(-fast_distances, kind="stable")
         is_past = fast_distances > self.gate
+        is_past[length:] = fast_distances[length:] > self.gate + self.length_discount
         is_past[fast_distances[:length].argmax()] = True
         passed, budget = ranked[is_past[ranked]], FREE_READS + length // PASSAGES_FOR_A_READ
         kinds = passed[passed < length], passed[passed >= length]
