@@ -35,7 +35,7 @@ class Budget(NamedTuple):
 
 
 BUDGETS: dict[Head, Budget] = {
-    "prompt": Budget(0.0015, 0.005, 0.022, headroom=0.35),
+    "prompt": Budget(0.0015, 0.005, 0.022, headroom=0.3),
     "data": Budget(0.0015, 0.005, 0.03, headroom=0),
     "instructions": Budget(0.0015, 0.005, 0.055, headroom=0.5),
 }
