@@ -31,7 +31,7 @@ from guardrail import Guard, Model, Policy, ReviewQueue, Verdict
 from guardrail._utils.arrays import Floats
 from guardrail.channels import HEADS
 from guardrail.detectors.cascade import Cascade
-from guardrail.detectors.ldt.encoder import DeepEncoder, Passage
+from guardrail.detectors.ldt.encoder import DeepEncoder, Passage, first_paragraph
 from guardrail.review.similarity import Comparison
 from guardrail.text import Tokens
 
@@ -115,6 +115,13 @@ def show_variants(sets: list[Set], variants: dict[str, dict[str, list[Verdict]]]
         print("| the peer |", *(f"{fmean(peer_share(s.rows) for s in g):.2%} |" if g else "|" for g in groups), "|")
 
 
+def highest_gate_passed(cascade: Cascade, tokens: Tokens) -> float:
+    bounds, vectors, _ = cascade.fast.encoder.encode(tokens)
+    distances = cascade.fast.distances(vectors)
+    distances[first_paragraph(bounds) :] -= cascade.deep.length_discount  # their gate is that much higher
+    return float(distances.max())
+
+
 def as_wide_a_gate(sets: list[Set], verdicts: dict[str, list[Verdict]]) -> Callable[[Cascade], Cascade]:
     """Close CoCoTen's way through the gate, and lower the gate until as many ordinary texts pass it."""
 
@@ -122,7 +129,7 @@ def as_wide_a_gate(sets: list[Set], verdicts: dict[str, list[Verdict]]) -> Calla
         ordinary = [each for each in sets if each.kind == "ordinary" and cascades()[each.head] is cascade]
         passed = sum(verdict.stage == "deep" for each in ordinary for verdict in verdicts[each.name])
         tokens = (cascade.tokens(row["text"]) for each in ordinary for row in each.rows)
-        gate = sorted(cascade.fast.diagnose(each).distance for each in tokens)[-passed - 1]
+        gate = sorted(highest_gate_passed(cascade, each) for each in tokens)[-passed - 1]
         return replace(cascade, cocoten_gate=1, deep=replace(cascade.deep, gate=gate))
 
     return change
