@@ -34,11 +34,12 @@ def test_clean_input_is_untouched(model, config, call):
 
 def test_a_detector_that_raises_not_implemented_blocks(model, invoke, caplog):
     class Unfinished(ConvolutionScorer):
-        def diagnose(self, tokens):
+        def diagnose(self, tokens, gate):
             raise NotImplementedError
 
     detector = Model.shipped().detectors["prompt"]
-    broken = Model({"prompt": replace(detector, fast=Unfinished(**vars(detector.fast)))})
+    fast = Unfinished(detector.fast.weights, detector.fast.bias, detector.fast.encoder)
+    broken = Model({"prompt": replace(detector, fast=fast)})
     with pytest.raises(InputBlocked, match="detector failed"):
         invoke(model, QUESTION, {"callbacks": [GuardCallbackHandler(Guard(model=broken, queue=None))]})
     assert not model.calls

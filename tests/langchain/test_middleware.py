@@ -363,9 +363,9 @@ async def test_long_text_is_scored_off_the_event_loop():
     fast = detectors["data"].fast
 
     class Watched(ConvolutionScorer):
-        def diagnose(self, tokens):
+        def diagnose(self, tokens, gate):
             threads.add(threading.current_thread())
-            return super().diagnose(tokens)
+            return super().diagnose(tokens, gate)
 
     detectors["data"] = replace(detectors["data"], fast=Watched(fast.weights, fast.bias, fast.encoder))
     middleware = guard_middleware(guard=Guard(model=Model(detectors), queue=None))
